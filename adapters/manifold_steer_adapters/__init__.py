@@ -1,0 +1,1 @@
+"""One module for each backend, found through the `manifold_steer.adapters` entry points."""

@@ -1,0 +1,1 @@
+"""Domains, splines, subspaces and paths: tensors in, tensors out, no model."""

@@ -1,0 +1,1 @@
+"""The adapter protocol, and all that fits and steers through it."""
