@@ -1,0 +1,17 @@
+"""Sizes past which a job is refused at once."""
+
+from numbers import Integral
+
+WAYPOINTS = 10_000
+VALUES = 4_096
+FILE_BYTES = 256 * 2**20
+RESULT_BYTES = 8 * 2**30
+
+
+def count(name: str, value: object, least: int, most: int | None = None) -> int:
+    """Check an argument that counts something."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise ValueError(f"{name} is {int(value):,}, and the limit is {most:,}.")
+    return int(value)
