@@ -43,6 +43,10 @@ class Domain:
     def kinds(self) -> tuple[str, ...]:
         return tuple("circle" if p else "line" for p in self.periods)
 
+    def scaled(self, unit: Tensor) -> "Domain":
+        """The same domain for coordinates divided by `unit` `[axis]`."""
+        return Domain(tuple(p and p / u for p, u in zip(self.periods, unit.tolist(), strict=True)))
+
     def wrap(self, u: Tensor) -> Tensor:
         """Bring each circle's coordinate into [0, period)."""
         # A tiny negative number wraps to the period itself, so wrap twice.

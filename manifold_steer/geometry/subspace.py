@@ -6,6 +6,10 @@ import torch
 from torch import Tensor
 
 
+class NoVariance(ValueError):
+    """All of the points are the same."""
+
+
 @dataclass(frozen=True, eq=False)
 class Subspace:
     """An affine subspace, in float64."""
@@ -76,7 +80,7 @@ class Scatter:
         floor = 1e-12 * squares[0] + count * torch.finfo(torch.float32).eps ** 2 * (mean @ mean)
         rank = min(rank, int((squares > floor).sum()))
         if rank == 0:
-            raise ValueError("Every example gives the same activation, so there is no shape.")
+            raise NoVariance("Every example gives the same activation, so there is no shape.")
         basis = torch.linalg.qr(rows.T @ vectors[:, :rank]).Q if wide else vectors[:, :rank]
         # A sign convention makes the fit the same however the examples were batched.
         signs = basis.gather(0, basis.abs().argmax(0, keepdim=True)).sign()
