@@ -4,6 +4,7 @@ from numbers import Integral
 
 WAYPOINTS = 10_000
 VALUES = 4_096
+EXAMPLES = 1_000_000  # made from the templates of one file
 FILE_BYTES = 256 * 2**20
 RESULT_BYTES = 8 * 2**30
 

@@ -1,6 +1,7 @@
 """Labelled examples of one concept."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +27,7 @@ class Concept:
         groups: each example's template or walk. Examples of a group are not independent.
         held_out: further pairs, which `fit` never sees and `compare` scores.
         held_out_groups: their groups.
+        axes: a name for each axis of the domain.
         answers: the words that are right at each value, where these are not the value itself.
         position: the token at which `fit` reads by default; see `fit`.
         about: JSON-like facts that a readout needs, saved with the manifold.
@@ -43,12 +45,13 @@ class Concept:
         held_out: Iterable[tuple[Any, Any]] = (),
         held_out_groups: Iterable[Hashable] | None = None,
         name: str = "concept",
+        axes: Sequence[str] = (),
         answers: Mapping[Any, Sequence[str]] | None = None,
         position: Position = None,
         about: Mapping[str, Any] | None = None,
     ) -> None:
         self.name, self.answers, self.position = name, answers, position
-        self.about = dict(about or {})
+        self.axes, self.about = tuple(axes), dict(about or {})
         self.examples, self.held_out = _pairs(examples), _pairs(held_out)
         if not self.examples:
             raise ValueError("A concept needs examples.")
@@ -110,10 +113,12 @@ class Concept:
         """The nodes that a manifold passes through, and each example's node `[example]`."""
         labels = [value for _, value in self.examples]
         if self._space is None:
-            return Space.of_labels(stack(labels, self.domain.ndim), self.domain, bins)
-        if bins is not None:
+            space, index = Space.of_labels(stack(labels, self.domain.ndim), self.domain, bins)
+        elif bins is None:
+            space, index = self._space, torch.tensor([self._space.index[x] for x in labels])
+        else:
             raise ValueError("bins is for continuous concepts, and this one lists its values.")
-        return self._space, torch.tensor([self._space.index[label] for label in labels])
+        return replace(space, axes=self.axes), index
 
     def for_vocabulary(self, is_token: Callable[[str], bool]) -> "Concept":
         """This concept in words that suit a model. Only one whose words are arbitrary changes."""

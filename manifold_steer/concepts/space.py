@@ -49,6 +49,7 @@ class Space:
     coordinates: Tensor  # [value, axis]
     domain: Domain
     continuous: bool
+    axes: tuple[str, ...] = ()  # their names, if they have any
 
     @classmethod
     def discrete(
@@ -101,7 +102,9 @@ class Space:
         limits.count("The number of distinct labels", len(members), 2, limits.VALUES)
         first = torch.full_like(members, len(labels))
         first = labels[first.scatter_reduce(0, index, torch.arange(len(labels)), "amin")]
-        spread = torch.zeros_like(first).index_add(0, index, domain.difference(first[index], labels))
+        spread = torch.zeros_like(first).index_add(
+            0, index, domain.difference(first[index], labels)
+        )
         nodes = first + spread / members[:, None]
         rows = [[int(x) if x.is_integer() else x for x in row] for row in nodes.tolist()]
         values = tuple(row[0] if domain.ndim == 1 else tuple(row) for row in rows)
@@ -113,7 +116,9 @@ class Space:
             if period and len(self.domain.wrap(self.coordinates)[:, axis].unique()) < 3:
                 raise ValueError(f"A circle needs at least 3 values, not {self.values[:6]}.")
         seen: dict[tuple[float, ...], Value] = {}
-        for value, row in zip(self.values, self.domain.wrap(self.coordinates).tolist(), strict=True):
+        for value, row in zip(
+            self.values, self.domain.wrap(self.coordinates).tolist(), strict=True
+        ):
             if (other := seen.setdefault(tuple(row), value)) != value:
                 raise ValueError(f"The values {other!r} and {value!r} sit at the same coordinate.")
         laid_out = self.domain.embed(self.coordinates)
@@ -138,6 +143,31 @@ class Space:
             return stack([where], self.domain.ndim)[0]
         raise self.unknown(where)
 
+    def several(self, where: Any, axis: int | None = None) -> Tensor:
+        """As `coordinate`, and `[row, axis]` for a list. With an axis, one number is enough."""
+        if hasattr(where, "tolist"):
+            where = where.tolist()
+        one_point = (
+            self.domain.ndim > 1
+            and axis is None
+            and isinstance(where, list)
+            and all(isinstance(part, int | float) and part not in self.index for part in where)
+        )
+        if isinstance(where, list) and not one_point:
+            return torch.stack([self.several(part, axis) for part in where])
+        if axis is not None and isinstance(where, int | float) and where not in self.index:
+            return stack([where], 1)[0].expand(self.domain.ndim)
+        return self.coordinate(where)
+
+    def axis(self, axis: int | str | None) -> int | None:
+        """An axis's index, from that or its name."""
+        if axis is None or axis in range(self.domain.ndim):
+            return None if axis is None else int(axis)
+        if axis not in self.axes:
+            known = ", ".join(map(repr, [*range(self.domain.ndim), *self.axes]))
+            raise ValueError(f"Unknown axis {axis!r}: choose {known}.")
+        return self.axes.index(axis)
+
     def unknown(self, value: Value) -> ValueError:
         names = {str(v).lower(): v for v in self.values}
         close = difflib.get_close_matches(str(value).lower(), names, n=1)
@@ -151,8 +181,16 @@ class Space:
         unit = torch.ones(self.domain.ndim, dtype=torch.float64)
         if self.continuous:
             unit = torch.stack([axis.unique().diff().mean() for axis in self.coordinates.T])
-        gaps = (self.domain.difference(self.coordinates[:, None], self.coordinates) / unit).norm(dim=-1)
+        gaps = (self.domain.difference(self.coordinates[:, None], self.coordinates) / unit).norm(
+            dim=-1
+        )
         return unit * gaps.fill_diagonal_(math.inf).amin(1).median()
+
+    def nearest(self, u: Tensor) -> Tensor:
+        """The index `[...]` of the value nearest to each of the coordinates `[..., axis]`."""
+        domain = self.domain.scaled(self.step)
+        a, b = domain.embed(u / self.step), domain.embed(self.coordinates / self.step)
+        return torch.cdist(a.reshape(-1, a.shape[-1]), b).argmin(1).reshape(u.shape[:-1])
 
     def steps_between(self, a: Tensor, b: Tensor) -> Tensor:
         """Distance `[...]` in steps. On a curve that counts values, however they are spaced."""
