@@ -17,3 +17,9 @@ def replacing(path: str | Path) -> Iterator[Path]:
         temporary = Path(folder) / target.name
         yield temporary
         temporary.replace(target)
+
+
+def check_suffix(path: Path, *allowed: str) -> str:
+    if path.suffix.lower() not in allowed:
+        raise ValueError(f"Cannot write {path}: the name must end in {' or '.join(allowed)}.")
+    return path.suffix.lower()
