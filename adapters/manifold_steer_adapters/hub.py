@@ -1,0 +1,54 @@
+"""Models given by a Hugging Face name or folder."""
+
+import os
+from functools import lru_cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, PretrainedConfig
+
+from manifold_steer.extras import require
+from manifold_steer.steering.adapter import Adapter
+from manifold_steer.steering.registry import adapt
+
+
+def load(name: str | os.PathLike[str], device: str | None = None, **options: Any) -> Adapter:
+    name = os.fspath(name)
+    if options.get("remote"):
+        return _extra("nnsight").adapt(name, **options)
+    try:
+        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=place)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(
+            f"The device {device!r} cannot be used: {str(error).splitlines()[0]}"
+        ) from None
+    folder = Path(name).expanduser()
+    written = max((file.stat().st_mtime_ns for file in folder.glob("*")), default=None)
+    return adapt(_model(str(folder) if written else name, str(place), written), **options)
+
+
+@lru_cache(maxsize=1)
+def _model(name: str, device: str, written: int | None) -> Any:
+    """The last model stays loaded, so that `fit("gpt2", …)` then `steer("gpt2", …)` loads once."""
+    try:
+        config, _ = PretrainedConfig.get_config_dict(name)
+        if not config:
+            raise OSError("It has no config.json.")
+        # Half precision is slow on a CPU, and too coarse for small models.
+        dtype = torch.float32 if device == "cpu" else "auto"
+        return AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype, device_map=device, trust_remote_code=False
+        )
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"Cannot load the model {name!r}: {str(error).strip().splitlines()[0]}"
+        ) from error
+
+
+def _extra(name: str) -> Any:
+    """A backend's adapter, or the command that installs the backend."""
+    require(name, name)
+    return import_module(f"manifold_steer_adapters.{name}")

@@ -1,0 +1,131 @@
+"""Hugging Face causal language models."""
+
+import copy
+import inspect
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoTokenizer, DynamicCache
+
+from manifold_steer_adapters import hooks
+from manifold_steer_adapters.causal import CausalLM
+from manifold_steer_adapters.generation import Writer
+from manifold_steer_adapters.layout import Layout
+
+
+def adapt(model: Any, **options: Any) -> "HuggingFace | None":
+    """Anything but a language model with its head goes on to the adapter for plain modules."""
+    if "readout" in options or not hasattr(model, "can_generate"):
+        return None
+    if model.config.is_encoder_decoder or not model.can_generate():
+        raise ValueError(
+            f"{type(model).__name__} is not a causal language model. Load it with "
+            "AutoModelForCausalLM, or give ms.wrap a readout function."
+        )
+    return HuggingFace(model, **options)
+
+
+class HuggingFace(CausalLM):
+    def __init__(
+        self, model: Any, tokenizer: Any = None, layers: str | None = None, remote: bool = False
+    ) -> None:
+        if remote:
+            raise ValueError("remote=True takes an nnsight model or a model's name.")
+        self.model, self.config = model, model.config.get_text_config(decoder=True)
+        name = model.config.name_or_path or type(model).__name__
+        decoder = model.get_decoder() if layers is None else model
+        blocks = hooks.find_blocks(decoder, layers, getattr(self.config, "num_hidden_layers", None))
+        super().__init__(
+            model, name, tokenizer or _tokenizer(model), blocks, model.get_input_embeddings().weight
+        )
+        self.head = model.get_output_embeddings()
+        self.context = getattr(self.config, "max_position_embeddings", None)
+        self.window = getattr(self.config, "sliding_window", None) or None
+
+    def describe(self) -> dict[str, str]:
+        return super().describe() | {"attention": str(self.config._attn_implementation)}
+
+    def forward(self, ids: Tensor, layout: Layout | None, past: Any) -> Tensor:
+        # Offloaded weights are on no device, and accelerate then moves the inputs itself.
+        device = ids.device if self.embedding.is_meta else self.embedding.device
+        ids = ids.to(device)
+        if layout is None:
+            return self.model(
+                input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False
+            ).logits
+
+        def additive(window: int | None) -> Tensor:
+            sees, dtype = layout.mask(window).to(device), self.embedding.dtype
+            return torch.zeros_like(sees, dtype=dtype).masked_fill_(~sees, torch.finfo(dtype).min)
+
+        window = self.window if self.window and layout.keys.max() >= self.window else None
+        mask: Any = additive(window)
+        if window and (kinds := getattr(self.config, "layer_types", None)):
+            mask = {
+                kind: mask if kind == "sliding_attention" else additive(None) for kind in set(kinds)
+            }
+        positions = layout.positions.to(device)
+        return self.model(
+            input_ids=ids,
+            attention_mask=mask,
+            position_ids=positions,
+            past_key_values=past,
+            use_cache=True,
+        ).logits
+
+    def past(self, rows: int, copy_of: Any = None, first: int = 0) -> Any:
+        if copy_of is None:
+            return DynamicCache()  # given no config, it keeps every key of a sliding layer too
+        past = copy.copy(copy_of)
+        past.layers = [copy.copy(x) if i >= first else type(x)() for i, x in enumerate(past.layers)]
+        return past
+
+    def watch(self, writer: Writer) -> AbstractContextManager[None]:
+        # The innermost module that holds the blocks and takes the ids is on every way in.
+        holders = [
+            m
+            for m in self.model.modules()
+            if hasattr(m, "config") and self.blocks[0] in m.modules()
+        ]
+        signatures = {m: inspect.signature(type(m).forward) for m in holders}
+        entry = [m for m in holders if "input_ids" in signatures[m].parameters][-1]
+
+        def tell(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+            given = dict(zip(list(signatures[entry].parameters)[1:], args, strict=False)) | kwargs
+            mask, past = given.get("attention_mask"), given.get("past_key_values")
+            writer.cached = int(past.get_seq_length()) if past is not None else 0
+            writer.ids = given.get("input_ids")
+            writer.real = (
+                mask if isinstance(mask, Tensor) and mask.ndim == 2 else self.unmasked(writer)
+            )
+
+        return hooks.together(
+            [hooks.before(entry, tell), *map(writer.generating, self.generators())]
+        )
+
+    def unmasked(self, writer: Writer) -> Tensor | None:
+        """The real tokens of a call that gave no mask."""
+        return None
+
+    def generators(self) -> list[Any]:
+        return [self.model]
+
+
+_tokenizers: dict[str, Any] = {}
+
+
+def _tokenizer(model: Any) -> Any:
+    name = model.config.name_or_path
+    try:
+        if name not in _tokenizers:
+            _tokenizers[name] = AutoTokenizer.from_pretrained(name)
+        if _tokenizers[name].encode("a", add_special_tokens=False):
+            return _tokenizers[name]
+    except (OSError, ValueError):
+        pass
+    _tokenizers.pop(name, None)
+    raise ValueError(
+        f"Found no tokenizer for {name or 'this model'}. Pass it: ms.wrap(model, tokenizer)."
+    )
