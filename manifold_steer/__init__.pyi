@@ -1,0 +1,35 @@
+from . import concepts, signals, worlds
+from .api import compare, fit, scan, steer, steering, tune, wrap
+from .concepts import Concept
+from .evaluation.cloud import score
+from .evaluation.comparison import Comparison
+from .evaluation.isometry import isometry
+from .evaluation.topology import discover
+from .steering.manifold import Manifold
+from .steering.processes import alone
+from .steering.pullback import Pullback
+from .steering.steer import Trajectory
+from .steering.storage import load
+
+__all__ = [
+    "Comparison",
+    "Concept",
+    "Manifold",
+    "Pullback",
+    "Trajectory",
+    "alone",
+    "compare",
+    "concepts",
+    "discover",
+    "fit",
+    "isometry",
+    "load",
+    "scan",
+    "score",
+    "signals",
+    "steer",
+    "steering",
+    "tune",
+    "worlds",
+    "wrap",
+]

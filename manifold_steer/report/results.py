@@ -1,0 +1,189 @@
+"""Comparisons and scans as files: a page, JSON, or a table."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from manifold_steer.files import check_suffix, replacing
+from manifold_steer.report import figures, page
+from manifold_steer.report.page import Section
+from manifold_steer.steering.task import spell
+
+if TYPE_CHECKING:
+    from manifold_steer.evaluation.comparison import Comparison
+    from manifold_steer.evaluation.scan import Scan
+
+_MEANINGS = {
+    "tracking_error": "distance from each output to the natural output that was asked for",
+    "energy": "distance to the nearest natural output, which a path that never moves also keeps low",
+    "position_error": "distance from the position that an output expresses to the commanded one",
+    "drift": "the same on the axis that was held",
+    "on_track": "share of waypoints within one step of the command, if the ends are 3 steps apart",
+    "visited": "share of the values on the way that the output reaches, for the same ends",
+    "concept_mass": "probability on the concept's words",
+    "side_effects": "KL divergence from the unsteered output, over the other tokens",
+}
+
+
+def save(
+    path: Path,
+    table: pd.DataFrame,
+    facts: Callable[[], dict[str, Any]],
+    write_page: Callable[[], Path],
+) -> Path:
+    """Write a result in the form that the path's suffix names."""
+    if (suffix := check_suffix(path, ".html", ".json", ".csv")) == ".html":
+        return write_page()
+    with replacing(path) as temporary:
+        if suffix == ".csv":
+            _inert(table.reset_index()).to_csv(temporary, index=False)
+        else:
+            content = json.dumps({**facts(), "table": table}, default=_records)
+            strict = json.loads(content, parse_constant=lambda _: None)  # JSON has no NaN
+            temporary.write_text(json.dumps(strict, indent=2), encoding="utf-8")
+    return path
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return table.reset_index().to_dict("records")
+
+
+def _inert(table: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet would run text that starts like a formula."""
+    return table.map(
+        lambda x: f"'{x}" if isinstance(x, str) and x.startswith(tuple("=+-@\t\r")) else x
+    )
+
+
+def save_comparison(result: "Comparison", path: Path) -> Path:
+    task = result.manifold.task
+
+    def facts() -> dict[str, Any]:
+        return {
+            "verdict": result.verdict,
+            "claims_geometry": result.claims_geometry,
+            "setting": result.setting,
+            "model": result.model,
+            "concept": result.manifold.name,
+            "layer": result.manifold.layer,
+            "engine": result.engine,
+            "seed": result.seed,
+            "pairs": result.pairs.tolist(),
+            "task": {
+                key: getattr(task, key)
+                for key in ("accuracy", "chance", "concept_mass", "right_mass")
+            },
+            "tests": result.tests,
+            "order": asdict(result.order),
+            "isometry": result.isometry.table if len(result.manifold.values) > 2 else None,
+        }
+
+    def write_page() -> Path:
+        sections = [*path_sections(result), *evidence_sections(result)]
+        return page.write(
+            path,
+            f"{result.manifold.name} on {result.model}",
+            result.verdict,
+            result.setting,
+            sections,
+        )
+
+    return save(path, result.table, facts, write_page)
+
+
+def path_sections(result: "Comparison") -> list[Section]:
+    """The longest pair: the outputs along its paths, and those paths in space."""
+    manifold, space = result.manifold, result.manifold.space
+    drawn = ("manifold", "linear", "geodesic", "pullback")
+    runs = {name: run for name, run in result.examples.items() if name in drawn} or result.examples
+    u = next(iter(runs.values())).route.coordinates[0]
+    start, end = (spell(space.values[i]) for i in space.nearest(u[[0, -1]]))
+    return [
+        Section(
+            f"Outputs from {start} to {end}",
+            ["The longest of the pairs, over all the inputs.", figures.along(runs)],
+        ),
+        Section(
+            "The paths among the activations",
+            [
+                "In the centroids' first three principal components. Drag to turn.",
+                figures.shape(manifold, runs),
+            ],
+        ),
+    ]
+
+
+def evidence_sections(result: "Comparison") -> list[Section]:
+    """The scores, the tests behind the verdict, and the inputs."""
+    table, task, order = result.table, result.manifold.task, result.order
+    cells = pd.DataFrame(
+        {
+            name.replace("_", " "): [
+                "–" if pd.isna(mean) else f"{mean:.3g} ({low:.3g} to {high:.3g})"
+                for mean, low, high in table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+            ]
+            for name in result.names
+            if name != "energy_sum"
+        },
+        index=table.index,
+    )
+    meanings = [
+        f"{name.replace('_', ' ').capitalize()}: {_MEANINGS[name]}."
+        for name in result.names
+        if name in _MEANINGS
+    ]
+    scores = [f"Unsteered, on the fitted examples: {task}."] * bool(str(task))
+    scores += ["Means, with 95% intervals from resampling both pairs and templates."]
+    scores += [cells.iloc[:, i : i + 4] for i in range(0, cells.shape[1], 4)]
+    scores += [
+        "\n".join(meanings),
+        *filter(None, (run.summary for run in result.examples.values())),
+    ]
+    sections = [Section("Scores", scores)]
+    if len(result.tests):
+        error = result.judged_by.replace("_", " ")
+        lead = f"Each path's {error} less the manifold's. Above 0, the manifold did better."
+        sections.append(Section("Paired tests", [lead, result.tests]))
+    if len(result.manifold.values) > 2:
+        rows = pd.DataFrame(
+            [list(asdict(order).values())[i : i + 3] for i in (0, 3)],
+            ["miss of a centroid left out", "distance between neighbours"],
+            ["declared order", "shuffled orders", "p"],
+        )
+        caution = (
+            "Pearson r between distances among activations and among outputs. Arc lengths "
+            "correlate even for random centroids, since both count steps. Chords tell a real shape "
+            "from none. “linear” sets activation chords against output arcs."
+        )
+        sections.append(Section("Is the order real?", ["Lower is better.", rows]))
+        sections.append(
+            Section(
+                "Isometry, beside its nulls",
+                [caution, result.isometry.table, result.isometry.plot()],
+            )
+        )
+    if prompts := [
+        repr(x if len(x) < 200 else f"…{x[-200:]}") for x in result.inputs if isinstance(x, str)
+    ]:
+        sections.append(Section("Inputs", ["\n".join(prompts[:50])]))
+    return sections
+
+
+def save_scan(result: "Scan", path: Path) -> Path:
+    name = f"{result.manifold.name} on {result.model}"
+    lead = (
+        "Readability is how well locating an unseen example on the manifold finds its value. "
+        "Steerability is how well the output follows when the manifold is written. "
+        "Each is 1 for no error, and 0 for a blind guess's."
+    )
+    sections = [Section("By layer", [lead, result.plot(), result.table])]
+    return save(
+        path,
+        result.table,
+        lambda: {"verdict": result.verdict, "model": result.model, "layer": result.layer},
+        lambda: page.write(path, name, result.verdict, name, sections),
+    )

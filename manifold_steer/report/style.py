@@ -1,0 +1,57 @@
+"""What every figure shares."""
+
+from html import escape
+from typing import Any
+
+from plotly.colors import qualitative, sample_colorscale
+
+from manifold_steer.steering.manifold import Manifold
+from manifold_steer.steering.task import spell
+
+PATH_COLOURS = {
+    "manifold": "#0b6fb8",
+    "linear": "#d9541e",
+    "geodesic": "#2a9d6f",
+    "pullback": "#8e4fb5",
+}
+
+
+def text(value: Any) -> str:
+    """A user's words, such that plotly reads no markup, formula or template in them."""
+    return escape(spell(value), quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+
+
+def path_colour(path: str) -> str:
+    return PATH_COLOURS.get(path, "#7a7f87")
+
+
+def value_colours(manifold: Manifold) -> list[str]:
+    """By the first coordinate, on a scale that closes if that axis does."""
+    spline = manifold.spline
+    share = ((manifold.space.coordinates - spline.low) / (spline.high - spline.low))[:, 0].clamp(
+        0, 1
+    )
+    if spline.closed[0]:
+        return [f"hsl({360 * x:.0f}, 70%, 45%)" for x in share.tolist()]
+    return sample_colorscale("Viridis", (0.9 * share).tolist())
+
+
+def series_colour(index: int) -> str:
+    return qualitative.Dark24[index % 24]
+
+
+def styled(figure: Any, height: int, **layout: Any) -> Any:
+    hidden = {
+        "showticklabels": False,
+        "showbackground": False,
+        "gridcolor": "#e3e6ea",
+        "zeroline": False,
+    }
+    figure.update_scenes(xaxis=hidden, yaxis=hidden, zaxis=hidden, aspectmode="data")
+    figure.update_layout(
+        template="plotly_white",
+        height=height,
+        margin={"l": 55, "r": 20, "t": 45, "b": 45},
+        font={"size": 13},
+    )
+    return figure.update_layout(**layout)
