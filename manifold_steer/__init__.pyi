@@ -1,5 +1,5 @@
 from . import concepts, signals, worlds
-from .api import compare, fit, scan, steer, steering, tune, wrap
+from .api import compare, features, fit, scan, steer, steering, tune, wrap
 from .concepts import Concept
 from .evaluation.cloud import score
 from .evaluation.comparison import Comparison
@@ -21,6 +21,7 @@ __all__ = [
     "compare",
     "concepts",
     "discover",
+    "features",
     "fit",
     "isometry",
     "load",

@@ -9,6 +9,7 @@ from torch import Tensor
 from manifold_steer.concepts.concept import Concept, Position
 from manifold_steer.geometry.domain import Direction
 from manifold_steer.steering import context
+from manifold_steer.steering import features as _features
 from manifold_steer.steering import steer as _steer
 from manifold_steer.steering import tune as _tune
 from manifold_steer.steering.adapter import Adapter, Layer
@@ -51,6 +52,15 @@ def wrap(
         device=device,
         **options,
     )
+
+
+def features(model: Any, inputs: Any, layers: Sequence[Layer] | None = None) -> dict[Layer, Tensor]:
+    """Each layer's `[input, width]`, from one pass. By default every site, "embed" included.
+
+    It is the mean over a forecaster's valid tokens, or over all of a plain module's. Of a language
+    model it is the last token.
+    """
+    return _features.features(adapt(model), inputs, layers)
 
 
 def fit(
@@ -136,8 +146,7 @@ def steer(
         targets: outputs `[target, output]` for the pullback to follow.
     """
     return _steer.steer(
-        adapt(model),
-        _checked(manifold),
+        *_paired(model, manifold),
         inputs,
         start,
         end,
@@ -171,7 +180,7 @@ def steering(
             "generated" for the prompt's last token and every later one, or "all".
         axis: on a surface, move only this one.
     """
-    return context.steering(adapt(model), _checked(manifold), to, write, positions, axis)
+    return context.steering(*_paired(model, manifold), to, write, positions, axis)
 
 
 def compare(
@@ -199,8 +208,7 @@ def compare(
     from manifold_steer.evaluation import compare
 
     return compare.compare(
-        adapt(model),
-        _checked(manifold),
+        *_paired(model, manifold),
         inputs,
         paths,
         pairs,
@@ -231,10 +239,11 @@ def tune(
         penalties: on the squared move from the spline, tried from the largest while they help.
         steps: of Adam, for each penalty.
     """
-    return _tune.tune(adapt(model), _checked(manifold), inputs, penalties, steps, seed)
+    return _tune.tune(*_paired(model, manifold), inputs, penalties, steps, seed)
 
 
-def _checked(manifold: Manifold) -> Manifold:
+def _paired(model: Any, manifold: Manifold) -> tuple[Adapter, Manifold]:
     if not isinstance(manifold, Manifold):
         raise TypeError(f"Expected a Manifold from ms.fit or ms.load, not {manifold!r:.60}.")
-    return manifold
+    adapter, origin = adapt(model), manifold.provenance
+    return adapter.suited(origin.facts, origin.example) if origin else adapter, manifold

@@ -37,6 +37,10 @@ def _model(name: str, device: str, written: int | None) -> Any:
         config, _ = PretrainedConfig.get_config_dict(name)
         if not config:
             raise OSError("It has no config.json.")
+        if "chronos_config" in config:
+            return _extra("chronos").load(name, device)
+        if config.get("model_type") == "timesfm":
+            return _extra("timesfm").load(name, device)
         # Half precision is slow on a CPU, and too coarse for small models.
         dtype = torch.float32 if device == "cpu" else "auto"
         return AutoModelForCausalLM.from_pretrained(

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from copy import copy
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -43,6 +44,7 @@ class Module(Adapter):
         super().__init__(module, type(module).__name__, len(blocks))
         self.model, self.blocks, self.tokenizer = module, blocks, tokenizer
         self.function = readout or hooks.hidden
+        self._pooled = False
 
     @property
     def named_sites(self) -> tuple[str, ...]:
@@ -64,6 +66,15 @@ class Module(Adapter):
         return {"behavior": result.reshape(len(batch), -1)} | (
             {"outputs": result} if result.ndim != 2 else {}
         )
+
+    def pooling(self) -> Self:
+        other = copy(self)
+        other._pooled = True
+        return other
+
+    def pool(self, h: Tensor, batch: Tensor) -> Tensor:
+        """The mean `[row, width]` over the tokens of an activation `[row, ..., width]`."""
+        return h.reshape(len(batch), -1, h.shape[-1]).float().mean(1)
 
     def encode(self, inputs: Sequence[Any], position: Position) -> list[Item]:
         if isinstance(position, str):
@@ -112,18 +123,18 @@ class Module(Adapter):
         @torch.no_grad()
         def work(rows: list[int]) -> tuple[list[int], list[Tensor], Outputs]:
             seen: dict[Layer, Tensor] = {}
+            batch = torch.stack([items[i].data for i in rows])
 
             def keep(layer: Layer) -> AbstractContextManager[None]:
                 def record(h: Tensor) -> None:
-                    seen[layer] = _site(h, items[rows[0]].position).flatten(1).clone()
+                    h = self.pool(h, batch) if self._pooled else _site(h, items[rows[0]].position)
+                    seen[layer] = h.flatten(1).clone()
                     if readout is None and len(seen) == len(set(layers)):
                         raise hooks.Stop
 
                 return self._once(layer, record)
 
-            outputs = self._run(
-                torch.stack([items[i].data for i in rows]), readout, *map(keep, layers)
-            )
+            outputs = self._run(batch, readout, *map(keep, layers))
             if missed := [layer for layer in layers if layer not in seen]:
                 raise ValueError(f"Layer {missed[0]} of {self.name} never ran.")
             return rows, [seen[layer] for layer in layers], outputs

@@ -67,6 +67,9 @@ class Adapter(ABC):
     baselines: tuple[str, ...] = ("linear", "polyline", "norm-matched", "paper-linear", "shuffled")
     """The rows that `compare` sets beside the manifold by default."""
 
+    token_width: int | None = None
+    """The width of one token, where the site is a whole sequence of them, flattened."""
+
     def __init__(self, module: nn.Module | None, name: str, depth: int) -> None:
         self.module = module  # None when the weights are elsewhere
         self.name, self.depth = name, depth
@@ -91,6 +94,14 @@ class Adapter(ABC):
     def describe(self) -> dict[str, str]:
         """Facts that a manifold records. "weights" must match wherever it is used."""
         return {"model": self.name}
+
+    def suited(self, facts: Mapping[str, str], example: Item) -> "Adapter":
+        """This model, set up as for a manifold that recorded these facts and this example."""
+        return self
+
+    def pooling(self) -> "Adapter":
+        """This model, such that `capture` gives one token's width for each input."""
+        return self
 
     def is_token(self, word: str) -> bool:
         return True

@@ -1,0 +1,21 @@
+"""One vector for each input at each layer, for scores and probes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from manifold_steer.steering.adapter import Adapter, Layer
+from manifold_steer.steering.manifold import as_list
+from manifold_steer.steering.sweep import capture
+
+
+def features(adapter: Adapter, inputs: Any, layers: Sequence[Layer] | None) -> dict[Layer, Tensor]:
+    """See `manifold_steer.features`."""
+    if layers is None:
+        layers = [*adapter.named_sites, *range(adapter.depth)]
+    if isinstance(layers, int | str) or not (layers := list(map(adapter.layer, layers))):
+        raise ValueError(f'layers is a list such as ["embed", 0, -1], not {layers!r}.')
+    pooling = adapter.pooling()
+    activations, _ = capture(pooling, pooling.encode(as_list(inputs), None), layers)
+    return {layer: h.float() for layer, h in zip(layers, activations, strict=True)}
