@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from manifold_steer.concepts.concept import Position
 from manifold_steer.steering.adapter import Adapter, Change, Item, Layer, Outputs, Readout, Replay
@@ -22,6 +22,10 @@ def adapt(
 ) -> Adapter | None:
     if not isinstance(model, nn.Module):
         return None
+    if options.keys() & {"encoder", "cell", "decoder"}:
+        from manifold_steer_adapters.recurrent import Recurrent
+
+        return Recurrent(model, readout=readout, **options, **{"layers": layers} if layers else {})
     if options.keys() - {"tokenizer"}:
         raise ValueError(f"A plain module takes no {', '.join(options.keys() - {'tokenizer'})}.")
     return Module(model, hooks.find_blocks(model, layers), readout, options.get("tokenizer"))
@@ -52,18 +56,23 @@ class Module(Adapter):
 
     def call(self, batch: Tensor, readout: Readout | None) -> Outputs:
         """Run the model on `[row, ...]` and read it out."""
-        floats = [p for p in self.model.parameters() if p.is_floating_point() and not p.is_meta]
-        if floats:
-            batch = batch.to(floats[0]) if batch.is_floating_point() else batch.to(floats[0].device)
-        result = self.function(self.model(batch))
+        return self.read(self.model(self.placed(batch)), len(batch), readout)
+
+    def placed(self, x: Tensor) -> Tensor:
+        """On the model's device, and in its dtype unless these are whole numbers."""
+        floats = (p for p in self.model.parameters() if p.is_floating_point() and not p.is_meta)
+        like = next(floats, x)
+        return x.to(like) if x.is_floating_point() else x.to(like.device)
+
+    def read(self, output: Any, rows: int, readout: Readout | None) -> Outputs:
+        """What the user's readout makes of the model's output."""
+        result = self.function(output)
         if isinstance(result, dict):
             return result
-        if not isinstance(result, Tensor) or result.shape[:1] != batch.shape[:1]:
-            raise ValueError(
-                f"The readout must return a tensor with the batch's {len(batch)} rows."
-            )
+        if not isinstance(result, Tensor) or result.shape[:1] != (rows,):
+            raise ValueError(f"The readout must return a tensor with the batch's {rows} rows.")
         result = result.to(torch.promote_types(result.dtype, torch.float32))
-        return {"behavior": result.reshape(len(batch), -1)} | (
+        return {"behavior": result.reshape(rows, -1)} | (
             {"outputs": result} if result.ndim != 2 else {}
         )
 
@@ -112,6 +121,17 @@ class Module(Adapter):
         pending = [function]
         return self.at(layer, lambda h: pending.pop()(h) if pending else None)
 
+    def visit(
+        self, layer: Layer, position: int | None, function: Callable[[Tensor], Tensor | None]
+    ) -> AbstractContextManager[None]:
+        """As `_once`, for the part of the activation that is at a position."""
+
+        def part(h: Tensor) -> Tensor | None:
+            new = function(_site(h, position))
+            return None if new is None else _put(h, position, new)
+
+        return self._once(layer, part)
+
     def _run(self, batch: Tensor, readout: Readout | None, *contexts: Any) -> Outputs:
         with hooks.evaluating(self.model), hooks.together(contexts), suppress(hooks.Stop):
             return self.call(batch, readout)
@@ -123,23 +143,22 @@ class Module(Adapter):
         @torch.no_grad()
         def work(rows: list[int]) -> tuple[list[int], list[Tensor], Outputs]:
             seen: dict[Layer, Tensor] = {}
-            batch = torch.stack([items[i].data for i in rows])
+            batch = stacked([items[i] for i in rows])
 
             def keep(layer: Layer) -> AbstractContextManager[None]:
                 def record(h: Tensor) -> None:
-                    h = self.pool(h, batch) if self._pooled else _site(h, items[rows[0]].position)
-                    seen[layer] = h.flatten(1).clone()
+                    seen[layer] = (self.pool(h, batch) if self._pooled else h).flatten(1).clone()
                     if readout is None and len(seen) == len(set(layers)):
                         raise hooks.Stop
 
-                return self._once(layer, record)
+                return self.visit(layer, None if self._pooled else items[rows[0]].position, record)
 
             outputs = self._run(batch, readout, *map(keep, layers))
             if missed := [layer for layer in layers if layer not in seen]:
                 raise ValueError(f"Layer {missed[0]} of {self.name} never ran.")
             return rows, [seen[layer] for layer in layers], outputs
 
-        for rows in _by_shape(items):
+        for rows in by_shape(items):
             each = self.cost(items[rows[0]], readout)
             for _, batch in self.batches(len(rows), lambda _: each, lambda run: work(rows[run])):  # noqa: B023
                 yield batch
@@ -147,7 +166,7 @@ class Module(Adapter):
     def hook(
         self, items: Sequence[Item], layer: Layer, readout: Readout, replacements: Tensor
     ) -> Outputs:
-        groups = _by_shape(items)
+        groups = by_shape(items)
         parts = [
             self._written([items[i] for i in rows], layer, readout, replacements[rows])
             for rows in groups
@@ -158,14 +177,13 @@ class Module(Adapter):
     def _written(
         self, items: Sequence[Item], layer: Layer, readout: Readout, new: Tensor, *contexts: Any
     ) -> Outputs:
-        batch = torch.stack([item.data for item in items]).repeat_interleave(new.shape[1], dim=0)
-        write = self._once(layer, lambda h: _put(h, items[0].position, new.flatten(0, 1)))
-        outputs = self._run(batch, readout, write, *contexts)
+        write = self.visit(layer, items[0].position, lambda _: new.flatten(0, 1))
+        outputs = self._run(repeated(stacked(items), new.shape[1]), readout, write, *contexts)
         return {key: x.unflatten(0, new.shape[:2]) for key, x in outputs.items()}
 
     def replay(self, items: Sequence[Item], layer: Layer, readout: Readout) -> Replay | None:
         """The blocks up to the site run once. After that they only repeat what they returned."""
-        if len(_by_shape(items)) > 1:
+        if len(by_shape(items)) > 1:
             return None
         below = [] if layer == "embed" else self.blocks[: int(layer) + 1]
         returned: list[Any] = []
@@ -234,8 +252,18 @@ def _put(h: Tensor, position: int | None, new: Tensor) -> Tensor:
     return new if position is None else h.select_scatter(new, 1, position)
 
 
-def _by_shape(items: Sequence[Item]) -> list[list[int]]:
-    def shape(i: int) -> tuple[int, ...]:
-        return tuple(items[i].data.shape)
+def stacked(items: Sequence[Item]) -> Any:
+    """The items' data as a batch. Each is a tensor, or a tuple of them."""
+    return tree_map(lambda *parts: torch.stack(parts), *(item.data for item in items))
+
+
+def repeated(batch: Any, times: int) -> Any:
+    """Each row of each tensor in a batch, several times running."""
+    return tree_map_only(Tensor, lambda x: x.repeat_interleave(times, dim=0), batch)
+
+
+def by_shape(items: Sequence[Item]) -> list[list[int]]:
+    def shape(i: int) -> list[torch.Size]:
+        return [x.shape for x in tree_leaves(items[i].data)]
 
     return [list(rows) for _, rows in groupby(sorted(range(len(items)), key=shape), shape)]

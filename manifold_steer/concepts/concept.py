@@ -30,6 +30,7 @@ class Concept:
         axes: a name for each axis of the domain.
         answers: the words that are right at each value, where these are not the value itself.
         position: the token at which `fit` reads by default; see `fit`.
+        bins: how `fit` bins continuous labels by default.
         about: JSON-like facts that a readout needs, saved with the manifold.
     """
 
@@ -48,10 +49,11 @@ class Concept:
         axes: Sequence[str] = (),
         answers: Mapping[Any, Sequence[str]] | None = None,
         position: Position = None,
+        bins: int | Sequence[int] | None = None,
         about: Mapping[str, Any] | None = None,
     ) -> None:
         self.name, self.answers, self.position = name, answers, position
-        self.axes, self.about = tuple(axes), dict(about or {})
+        self.axes, self.bins, self.about = tuple(axes), bins, dict(about or {})
         self.examples, self.held_out = _pairs(examples), _pairs(held_out)
         if not self.examples:
             raise ValueError("A concept needs examples.")
@@ -111,7 +113,7 @@ class Concept:
 
     def nodes(self, bins: int | Sequence[int] | None = None) -> tuple[Space, Tensor]:
         """The nodes that a manifold passes through, and each example's node `[example]`."""
-        labels = [value for _, value in self.examples]
+        labels, bins = [value for _, value in self.examples], self.bins if bins is None else bins
         if self._space is None:
             space, index = Space.of_labels(stack(labels, self.domain.ndim), self.domain, bins)
         elif bins is None:
