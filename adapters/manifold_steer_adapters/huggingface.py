@@ -83,27 +83,32 @@ class HuggingFace(CausalLM):
         return past
 
     def watch(self, writer: Writer) -> AbstractContextManager[None]:
-        # The innermost module that holds the blocks and takes the ids is on every way in.
+        # A call may enter at any module round the blocks. A model with a vision tower embeds the
+        # ids and expands the mask on the way in, so the outermost that saw each is believed.
         holders = [
             m
             for m in self.model.modules()
             if hasattr(m, "config") and self.blocks[0] in m.modules()
         ]
-        signatures = {m: inspect.signature(type(m).forward) for m in holders}
-        entry = [m for m in holders if "input_ids" in signatures[m].parameters][-1]
+        names = {m: list(inspect.signature(type(m).forward).parameters)[1:] for m in holders}
+        holders = [m for m in holders if "input_ids" in names[m]]
+        given: dict[str, Any] = {}
 
         def tell(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
-            given = dict(zip(list(signatures[entry].parameters)[1:], args, strict=False)) | kwargs
-            mask, past = given.get("attention_mask"), given.get("past_key_values")
-            writer.cached = int(past.get_seq_length()) if past is not None else 0
-            writer.ids = given.get("input_ids")
-            writer.real = (
-                mask if isinstance(mask, Tensor) and mask.ndim == 2 else self.unmasked(writer)
-            )
+            if module is holders[0]:
+                given.clear()
+            for name, x in (dict(zip(names[module], args, strict=False)) | kwargs).items():
+                if x is not None:
+                    given.setdefault(name, x)
+            if module is holders[-1]:
+                mask, past = given.get("attention_mask"), given.get("past_key_values")
+                writer.cached = int(past.get_seq_length()) if past is not None else 0
+                writer.ids = given.get("input_ids")
+                writer.real = mask if getattr(mask, "ndim", 0) == 2 else self.unmasked(writer)
+                given.clear()
 
-        return hooks.together(
-            [hooks.before(entry, tell), *map(writer.generating, self.generators())]
-        )
+        listeners = [hooks.before(module, tell) for module in holders]
+        return hooks.together([*listeners, *map(writer.generating, self.generators())])
 
     def unmasked(self, writer: Writer) -> Tensor | None:
         """The real tokens of a call that gave no mask."""

@@ -50,7 +50,7 @@ def _concept(rows: list[tables.Row], name: str, domain: str | None, period: Peri
     )
     numeric = all(map(is_numeric, values))
     if not listed and (cycle or numeric):
-        values.sort(key=lambda v: cycle.index(str(v).title()) if cycle else v)  # type: ignore[arg-type,return-value]
+        values.sort(key=lambda v: cycle.index(str(v).title()) if cycle else v)
     domain = domain or setting("domain") or ("circle" if cycle else "line")
     if period is None and (text := setting("period")):
         period = _number(text)

@@ -38,13 +38,13 @@ class Isometry:
 
     def mds(self, dimensions: int = 3) -> dict[str, Tensor]:
         """Each distance matrix drawn by classical scaling, `[anchor, dimension]`."""
-        from sklearn.decomposition import KernelPCA
-
-        scaling = KernelPCA(dimensions, kernel="precomputed", eigen_solver="dense")
-        return {
-            k: torch.from_numpy(scaling.fit_transform(-(d.numpy() ** 2) / 2))
-            for k, d in self.distances.items()
-        }
+        drawings = {}
+        for name, distances in self.distances.items():
+            centring = torch.eye(len(distances), dtype=distances.dtype) - 1 / len(distances)
+            sizes, axes = torch.linalg.eigh(-centring @ distances.square() @ centring / 2)
+            # Arcs round a loop fit in no flat space, which shows as negative sizes.
+            drawings[name] = (axes * sizes.clamp_min(0).sqrt()).flip(1)[:, :dimensions]
+        return drawings
 
     def plot(self) -> Any:
         """A plotly figure of the MDS drawings."""

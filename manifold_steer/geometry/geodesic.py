@@ -53,7 +53,8 @@ def _graph_routes(spline: Spline, start: Tensor, end: Tensor) -> Tensor:
     mesh = spline.mesh(size).flatten(0, -2)
 
     def cells_from(u: Tensor) -> Tensor:
-        return torch.cdist(*(domain.scaled(cell).embed(x / cell) for x in (u, mesh)))
+        embed = domain.scaled(cell).embed
+        return torch.cdist(embed(u / cell), embed(mesh / cell))
 
     a, b = (cells_from(mesh) < 2.3).triu(1).nonzero().T
     points = spline.extended(mesh)

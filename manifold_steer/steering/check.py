@@ -60,7 +60,8 @@ def agrees(
     count positions errs most at those.
     """
     last = replacements.shape[1] - 1
-    rows, columns = zip(*sorted({(0, 0), (0, last), (len(items) - 1, last)}), strict=True)
+    padded = len(items) - 1 if items[-1][1:] != items[0][1:] else 0
+    rows, columns = zip(*sorted({(0, 0), (0, last), (padded, last)}), strict=True)
     chosen = [items[row] for row in rows]
     plain = Readout(readout.answers, readout.about)
 

@@ -80,16 +80,17 @@ class Pullback:
         last: list[Tensor] = []
 
         def closure() -> float:
-            if last and torch.equal(last[0], free):  # L-BFGS asks again at the start of each round
-                free.grad = last[1].clone()
-                return losses[-1]
-            x = points(count)
-            value, gradient = sweeper.descend(manifold.edit(laid_out(x), write, own), loss)
-            drift = self.penalty * (x.norm(dim=-1, keepdim=True) - norms).square().sum()
-            (free.grad,) = torch.autograd.grad((laid_out(x) * gradient).sum() + drift, free)
-            losses.append(value + float(drift.detach()))
-            last[:] = free.detach().clone(), free.grad.clone()
-            return losses[-1]
+            """The loss as a multiple of the chord's for one pair, so that its scale is moot."""
+            if not (last and torch.equal(last[0], free)):  # L-BFGS asks twice between rounds
+                x = points(count)
+                value, gradient = sweeper.descend(manifold.edit(laid_out(x), write, own), loss)
+                drift = self.penalty * (x.norm(dim=-1, keepdim=True) - norms).square().sum()
+                (slope,) = torch.autograd.grad((laid_out(x) * gradient).sum() + drift, free)
+                losses.append(value + float(drift.detach()))
+                last[:] = free.detach().clone(), slope
+            scale = pairs / max(losses[0], 1e-30)
+            free.grad = scale * last[1]
+            return scale * losses[-1]
 
         optimiser = torch.optim.LBFGS(
             [free], max_iter=5, max_eval=15, line_search_fn="strong_wolfe"
@@ -105,7 +106,7 @@ class Pullback:
 
         found, truth = points(chord.points.shape[1]).detach(), manifold.spline(chord.coordinates)
         notes = {
-            "converged": converged,
+            "converged": converged and min(losses) < losses[0],
             "evaluations": len(losses),
             "chord_loss": losses[0] / pairs,
             "loss": min(losses) / pairs,

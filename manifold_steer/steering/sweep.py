@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -135,17 +135,7 @@ class Sweeper:
                 passed.add((key, min(replacements.shape[1], 1024)))
                 return outputs
             self.engine = "hook"
-        return self._hooked(items, replacements)
-
-    def _hooked(self, items: Sequence[Item], replacements: Tensor) -> Outputs:
-        adapter, each = self.adapter, len(items) * self.adapter.cost(items[0], self.readout)
-        runs = adapter.batches(
-            replacements.shape[1],
-            lambda _: each,
-            lambda ks: adapter.hook(items, self.layer, self.readout, replacements[:, ks]),
-        )
-        parts = [outputs for _, outputs in runs]
-        return {key: torch.cat([part[key] for part in parts], dim=1) for key in parts[0]}
+        return _hooked(self.adapter, items, self.layer, self.readout, replacements)
 
     def _replays(self) -> Iterator[tuple[list[int], Replay]]:
         if self._kept:
@@ -172,7 +162,22 @@ class Sweeper:
             self.engine = "hook"
         (activations,), _ = capture(self.adapter, items, [self.layer])
         cost = self.adapter.cost(items[0], self.readout)
-        return Replay(activations, lambda x: self._hooked(items, x), cost)
+        return Replay(
+            activations, partial(_hooked, self.adapter, items, self.layer, self.readout), cost
+        )
+
+
+def _hooked(
+    adapter: Adapter, items: Sequence[Item], layer: Layer, readout: Readout, replacements: Tensor
+) -> Outputs:
+    each = len(items) * adapter.cost(items[0], readout)
+    runs = adapter.batches(
+        replacements.shape[1],
+        lambda _: each,
+        lambda ks: adapter.hook(items, layer, readout, replacements[:, ks]),
+    )
+    parts = [outputs for _, outputs in runs]
+    return {key: torch.cat([part[key] for part in parts], dim=1) for key in parts[0]}
 
 
 def _distinct(edit: Edit) -> tuple[Edit, Tensor]:

@@ -46,12 +46,7 @@ class Task:
     @property
     def names_values(self) -> bool:
         """Whether the i-th answer is the i-th value, so that the top answer gives a position."""
-        return (
-            self.right.shape[0]
-            == self.right.shape[1]
-            == self.right.sum()
-            == self.right.diag().sum()
-        )
+        return torch.equal(self.right, torch.eye(len(self.right), dtype=torch.bool))
 
     def probabilities(self, behavior: Tensor) -> Tensor | None:
         """The answers' share `[..., answer]` of outputs that are distributions over them."""
