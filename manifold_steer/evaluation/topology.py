@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from ripser import ripser
 from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.sparse.csgraph import csgraph_from_dense, dijkstra
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist, squareform
 
@@ -92,8 +93,8 @@ def discover(
         return Discovery("components", piece, reason, evidence)
 
     def survey(k: int, most: int) -> Discovery:
-        geodesic = _geodesic(linear, k, GAP * reach)
-        return _survey(x, sample, geodesic, most, evidence | {"neighbours": k})
+        graph = _graph(linear, k, GAP * reach)
+        return _survey(x, sample, graph, most, evidence | {"neighbours": k})
 
     found = survey(min(NEIGHBOURS, len(sample) // 8), most=2)
     # A graph wide enough to span a noisy surface also joins the turns of a coiled curve, such
@@ -107,15 +108,14 @@ def discover(
 
 
 def _survey(
-    x: Array, sample: Array, geodesic: Array, most: int, evidence: dict[str, Any]
+    x: Array, sample: Array, graph: csr_array, most: int, evidence: dict[str, Any]
 ) -> Discovery:
     """The shape of at most `most` dimensions that one graph on the sample shows."""
 
     def none(reason: str) -> Discovery:
         return Discovery("none", x[:, :0], reason, evidence)
 
-    marks, spacing = _landmarks(geodesic)
-    landmarks, geodesic = sample[marks], geodesic[np.ix_(marks, marks)]
+    marks, geodesic = _landmarks(graph)
     evidence["spectrum"] = spectrum = _local_spectrum(geodesic)
     evidence["dimension"] = dimension = int((spectrum > THICK).sum())
     if dimension > most:
@@ -123,6 +123,7 @@ def _survey(
 
     homology = ripser(geodesic, distance_matrix=True, coeff=charts.PRIME, do_cocycles=True)
     bars, cocycles = homology["dgms"][1], homology["cocycles"][1]
+    spacing = np.median(np.partition(geodesic, 6)[:, 6])
     lives = np.diff(bars)[:, 0] / spacing
     evidence |= {"diagram": bars, "lifetimes": np.sort(lives)[::-1]}
     lasting = [i for i in lives.argsort()[::-1][:3] if lives[i] > LOOP]
@@ -144,7 +145,7 @@ def _survey(
     if chart.fit < (TORUS_FIT if name == "torus" else FIT):
         return none(f"{reason}, too low for a {name}")
 
-    u = charts.extend(chart, landmarks, x)
+    u = charts.extend(chart, sample[marks], x)
     if name == "curve":
         evidence["bend"] = _bend(x, u[:, 0])
         name = "curve" if evidence["bend"] > BENT else "line"
@@ -172,21 +173,22 @@ def _pieces(pairs: Array, radius: float) -> tuple[Index, float, float]:
     return labels, float(within), float(ratios.max())
 
 
-def _geodesic(linear: Array, k: int, reach: float) -> Array:
-    """Shortest paths, in steps to one of the k nearest points or to any within reach."""
-    radius = np.maximum(np.partition(linear, k)[:, k : k + 1], reach)
-    edges = csgraph_from_dense(np.where(linear <= radius, linear, np.inf), null_value=np.inf)
-    return dijkstra(edges, directed=False)
+def _graph(linear: Array, k: int, reach: float) -> csr_array:
+    """Join each point, both ways, to its k nearest and to any within reach."""
+    near = linear <= np.maximum(np.partition(linear, k)[:, k : k + 1], reach)
+    edges = np.nonzero(near | near.T)
+    return csr_array((linear[edges], np.array(edges, dtype=np.int32)), shape=linear.shape)
 
 
-def _landmarks(geodesic: Array) -> tuple[Index, float]:
-    """Points spread evenly by farthest-point sampling, and their typical spacing."""
-    marks, away = [0], geodesic[0]
+def _landmarks(graph: csr_array) -> tuple[list[int], Array]:
+    """Points spread evenly by farthest-point sampling, and the shortest paths between them."""
+    marks: list[int] = []
+    paths, away = [], np.full(graph.shape[0], np.inf)
     while len(marks) < LANDMARKS and away.any():
         marks.append(int(away.argmax()))
-        away = np.minimum(away, geodesic[marks[-1]])
-    spacing = np.median(np.partition(geodesic[np.ix_(marks, marks)], 6)[:, 6])
-    return np.array(marks), float(spacing)
+        paths.append(dijkstra(graph, indices=marks[-1]))
+        away = np.minimum(away, paths[-1])
+    return marks, np.array(paths)[:, marks]
 
 
 def _local_spectrum(geodesic: Array) -> Array:

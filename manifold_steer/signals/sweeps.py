@@ -83,6 +83,7 @@ class Sweep(Concept):
             groups=[row // len(grid) for row in range(len(self.series))] if repeats > 1 else None,
             held_out=_examples(self.held_series, between),
             name=" × ".join(names),
+            axes=names,
             about={"parameters": names, "length": length, "pinned": self.pinned},
         )
 
