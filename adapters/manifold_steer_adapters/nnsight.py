@@ -1,13 +1,39 @@
 """nnsight models. Locally, the torch module inside is served by its own backend's adapter."""
 
+import inspect
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from manifold_steer.steering import registry
 from manifold_steer.steering.adapter import Adapter
 
 
-def adapt(model: Any, **options: Any) -> Adapter:
+def adapt(model: Any, remote: bool = False, **options: Any) -> Adapter:
+    tokenizer = options.pop("tokenizer", None)
+    if remote:
+        return _remote(model, tokenizer, options)
     if not getattr(model, "dispatched", True):
         model.dispatch()  # a model built by name has no weights until now
-    tokenizer = options.pop("tokenizer", None) or getattr(model, "tokenizer", None)
+    tokenizer = tokenizer or getattr(model, "tokenizer", None)
     return registry.adapt(model._module, tokenizer=tokenizer, **options)
+
+
+def _remote(model: Any, tokenizer: Any, options: dict[str, Any]) -> Adapter:
+    # Importing nnsight puts `.save` on every object, after which this module cannot be imported.
+    with suppress(Exception):
+        import_module("anyio._backends._asyncio")
+    from nnsight import TransformersModel
+
+    from manifold_steer_adapters.remote import Remote
+
+    if unknown := options.keys() - inspect.signature(Remote).parameters:
+        raise ValueError(f"A remote model takes no {', '.join(sorted(unknown))}.")
+    if isinstance(model, str):
+        try:
+            model = TransformersModel(model, task="text-generation")  # its config, and no weights
+        except (OSError, ValueError) as error:
+            raise ValueError(
+                f"Cannot load the model {model!r}: {str(error).strip().splitlines()[0]}"
+            ) from error
+    return Remote(model, tokenizer or getattr(model, "tokenizer", None), **options)
