@@ -50,6 +50,7 @@ class Space:
     domain: Domain
     continuous: bool
     axes: tuple[str, ...] = ()  # their names, if they have any
+    cell: Tensor | None = None  # [axis]: a bin's size, if the labels were binned
 
     @classmethod
     def discrete(
@@ -92,12 +93,13 @@ class Space:
         cells = domain.wrap((offsets / spans * 2**20).round() / 2**20 * spans)
         if bins is None and len(cells.unique(dim=0)) > 1024:
             bins = 256 if domain.ndim == 1 else round(400 ** (1 / domain.ndim))
+        cell = None
         if bins is not None:
             sizes = list(bins) if isinstance(bins, Sequence) else [bins] * domain.ndim
             if len(sizes) != domain.ndim:
                 raise ValueError(f"The domain has {domain.ndim} axes, but bins has {len(sizes)}.")
             counts = torch.tensor([limits.count("bins", size, 2) for size in sizes])
-            cells = (offsets / spans * counts).floor().minimum(counts - 1)
+            cells, cell = (offsets / spans * counts).floor().minimum(counts - 1), spans / counts
         _, index, members = cells.unique(dim=0, return_inverse=True, return_counts=True)
         limits.count("The number of distinct labels", len(members), 2, limits.VALUES)
         first = torch.full_like(members, len(labels))
@@ -108,7 +110,7 @@ class Space:
         nodes = first + spread / members[:, None]
         rows = [[int(x) if x.is_integer() else x for x in row] for row in nodes.tolist()]
         values = tuple(row[0] if domain.ndim == 1 else tuple(row) for row in rows)
-        return cls(values, nodes, domain, continuous=True).checked(), index
+        return cls(values, nodes, domain, continuous=True, cell=cell).checked(), index
 
     def checked(self) -> "Space":
         """Refuse nodes that no spline can pass through."""
@@ -179,7 +181,9 @@ class Space:
     def step(self) -> Tensor:
         """`[axis]`: the usual gap between neighbours. Continuous axes have units of their own."""
         unit = torch.ones(self.domain.ndim, dtype=torch.float64)
-        if self.continuous:
+        if self.cell is not None:  # more bins on an axis say that more happens along it
+            unit = self.cell
+        elif self.continuous:
             unit = torch.stack([axis.unique().diff().mean() for axis in self.coordinates.T])
         gaps = (self.domain.difference(self.coordinates[:, None], self.coordinates) / unit).norm(
             dim=-1
