@@ -1,5 +1,5 @@
 from . import concepts, signals, worlds
-from .api import compare, features, fit, scan, steer, steering, tune, wrap
+from .api import compare, features, fit, move, scan, steer, steering, tune, wrap
 from .concepts import Concept
 from .evaluation.cloud import score
 from .evaluation.comparison import Comparison
@@ -25,6 +25,7 @@ __all__ = [
     "fit",
     "isometry",
     "load",
+    "move",
     "scan",
     "score",
     "signals",

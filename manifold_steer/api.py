@@ -21,6 +21,7 @@ from manifold_steer.steering.steer import Trajectory
 
 if TYPE_CHECKING:  # these import pandas, which steering alone does not need
     from manifold_steer.evaluation.comparison import Comparison
+    from manifold_steer.evaluation.move import Move
     from manifold_steer.evaluation.scan import Scan
 
 
@@ -183,17 +184,39 @@ def steering(
     return context.steering(*_paired(model, manifold), to, write, positions, axis)
 
 
+def move(
+    model: Any,
+    manifold: Manifold,
+    series: Any,
+    to: Any = None,
+    *,
+    by: Any = None,
+    write: str = "subspace",
+    waypoints: int = 13,
+    axis: int | str | None = None,
+) -> "Move":
+    """Locate one series on a forecaster's manifold, move it, and keep both forecasts.
+
+    Args:
+        series: numbers, with NaN for gaps. Its last samples are used, as many as were fitted.
+        to, by: the target, or how far it lies from the series' own place.
+    """
+    from manifold_steer.evaluation import move
+
+    return move.move(*_paired(model, manifold), series, to, by, write, waypoints, axis)
+
+
 def compare(
     model: Any,
     manifold: Manifold,
     inputs: Any = None,
     *,
     paths: Sequence[str | Pullback] | None = None,
-    pairs: int | Sequence[tuple[Any, Any]] = 21,
-    waypoints: int = 50,
+    pairs: int | Sequence[tuple[Any, Any]] | None = None,
+    waypoints: int | None = None,
     write: str = "subspace",
     seed: int = 0,
-    prompts: int = 16,
+    prompts: int | None = None,
     axis: int | str | None = None,
     position: Position = None,
 ) -> "Comparison":
@@ -201,21 +224,25 @@ def compare(
 
     Args:
         inputs: ones that the fit never saw; by default `prompts` of the manifold's held-out ones.
-        paths: any of `steer`'s, and "norm-matched", "paper-linear" and "shuffled".
+        paths: any of `steer`'s, and "norm-matched", "paper-linear", "shuffled", "probe",
+            "jacobian", "off-manifold", "unsteered" and, on a forecaster, "pooled".
         pairs: how many pairs of values to sample, or a list of (start, end).
+        waypoints, prompts: by default 21 pairs, 50 and 16; on a forecaster 6 pairs, 9 and 4.
         axis: on a surface, sample only pairs that move along this one.
     """
     from manifold_steer.evaluation import compare
 
+    adapter, manifold = _paired(model, manifold)
     return compare.compare(
-        *_paired(model, manifold),
+        adapter,
+        manifold,
         inputs,
         paths,
-        pairs,
-        waypoints,
+        adapter.effort[0] if pairs is None else pairs,
+        adapter.effort[1] if waypoints is None else waypoints,
         write,
         seed,
-        prompts,
+        adapter.effort[2] if prompts is None else prompts,
         axis,
         position,
     )

@@ -61,11 +61,7 @@ class Chronos(Forecaster):
 
     @contextmanager
     def steered(self, layer: Layer, write: Callable[[Tensor], Tensor]) -> Iterator[None]:
-        """For a long horizon the pipeline appends each forecast to the series, and calls again.
-
-        Those later passes get only what was forecast. The series itself still says what it said
-        before the write, and would pull the forecast back.
-        """
+        """For a long horizon the pipeline appends each forecast to the series, and calls again."""
         inner, series, done = self.model.forward, torch.empty(0, 0), 0
 
         def forward(context: Tensor, *args: Any, **kwargs: Any) -> Any:

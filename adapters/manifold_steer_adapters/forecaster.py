@@ -28,6 +28,7 @@ class Forecaster(Module):
     """
 
     baselines = ("linear", "pooled", "probe", "jacobian", "off-manifold", "shuffled", "unsteered")
+    effort = (6, 9, 4)  # each waypoint runs every token again
     usual: int | None = None
 
     def __init__(
@@ -69,7 +70,11 @@ class Forecaster(Module):
     def steered(
         self, layer: Layer, write: Callable[[Tensor], Tensor]
     ) -> AbstractContextManager[None]:
-        """Apply a write of `[series, token, width]` to each forecast that the user asks for."""
+        """Apply a write of `[series, token, width]` to each forecast that the user asks for.
+
+        A long horizon takes further passes, which get only what was forecast. The series itself
+        still says what it said before the write, and would pull the forecast back.
+        """
 
     def describe(self) -> dict[str, str]:
         return super().describe() | {"horizon": str(self.horizon)}

@@ -102,7 +102,12 @@ class TimesFM(Forecaster):
                 return h
 
             with self._once(layer, unpadded):
-                outputs = inner(horizon, inputs, masks)
+                first, spread, later = inner(self.model.o, inputs, masks)
+            if horizon > self.model.o:  # go on from the forecast alone; see Forecaster.steered
+                median = first[:, -1, :, self.model.aridx]
+                second, _, rest = inner(horizon - self.model.o, median, median.isnan())
+                later = second[:, -1:] if rest is None else torch.cat([second[:, -1:], rest], 1)
+            outputs = first, spread, later
             pending.append((inputs, outputs))
             return outputs
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from manifold_steer import limits
 from manifold_steer.concepts.concept import Position
 from manifold_steer.concepts.space import Space
-from manifold_steer.evaluation import metrics
+from manifold_steer.evaluation import metrics, selectivity
 from manifold_steer.evaluation.arms import Trial
 from manifold_steer.evaluation.comparison import Comparison
 from manifold_steer.steering.adapter import Adapter
@@ -18,6 +18,7 @@ from manifold_steer.steering.manifold import Manifold, as_list
 from manifold_steer.steering.pullback import Pullback, as_path
 from manifold_steer.steering.sampling import spread, template_groups
 from manifold_steer.steering.steer import Trajectory
+from manifold_steer.steering.sweep import capture
 
 
 def compare(
@@ -60,7 +61,11 @@ def compare(
     own = manifold.place(sweeper.activations) if write == "shift" else None
     trial = Trial(manifold, sweeper, start, end, waypoints, write, own, seed)
     arms = {as_path(path)[0]: trial.arm(path) for path in paths}
-    results = sweeper([edit for _, edit in arms.values()], drop=("outputs", "quantiles"))
+    # Forecasts are small enough to keep for the page. Frames are not.
+    drop = () if adapter.token_width else ("outputs", "quantiles")
+    results = sweeper([edit for _, edit in arms.values()], drop)
+    if adapter.token_width:
+        (h,), natural = capture(adapter, sweeper.items, [sweeper.layer], sweeper.readout)
 
     # The pair that the page shows is chosen by its length, not by its result.
     shown = int(manifold.space.steps_between(start, end).argmax())
@@ -68,6 +73,8 @@ def compare(
     for (name, (way, edit)), flat in zip(arms.items(), results, strict=True):
         outputs = {key: x.unflatten(1, (len(start), waypoints)) for key, x in flat.items()}
         scores[name] = metrics.scores(manifold, outputs, way.coordinates)
+        if adapter.token_width:
+            scores[name] |= selectivity.scores(manifold, h, natural, edit, outputs)
         way = replace(way, points=way.points[[shown]], coordinates=way.coordinates[[shown]])
         outputs = {key: x[:, shown].clone() for key, x in outputs.items()}
         data = [item.data for item in sweeper.items]

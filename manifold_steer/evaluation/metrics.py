@@ -45,7 +45,12 @@ def scores(manifold: Manifold, outputs: Outputs, commanded: Tensor) -> dict[str,
         )
     if (probabilities := manifold.task.probabilities(given)) is not None:
         result["concept_mass"] = probabilities.sum(-1).double().mean(-1)
-    return result | {k: x.double().mean(-1) for k, x in outputs.items() if k not in _NOT_MEASURES}
+    return result | {name: x.double().mean(-1) for name, x in measures(outputs).items()}
+
+
+def measures(outputs: Outputs) -> Outputs:
+    """A readout's further scalars."""
+    return {name: x for name, x in outputs.items() if name not in _NOT_MEASURES}
 
 
 def on_track(manifold: Manifold, reached: Tensor, commanded: Tensor) -> Tensor:

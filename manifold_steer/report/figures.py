@@ -9,6 +9,8 @@ from plotly.subplots import make_subplots
 from torch import Tensor
 
 from manifold_steer.geometry.subspace import Subspace
+from manifold_steer.report.film import film, has_frames
+from manifold_steer.report.forecasts import forecasts
 from manifold_steer.report.style import path_colour, series_colour, styled, text, value_colours
 from manifold_steer.steering.manifold import Manifold
 from manifold_steer.steering.steer import Trajectory
@@ -85,15 +87,17 @@ def shape(manifold: Manifold, runs: Mapping[str, Trajectory] | None = None) -> A
 
 
 def trajectory(run: Trajectory) -> Any:
-    return along({run.path: run})
+    return (forecasts if "quantiles" in run.results else along)({run.path: run})
 
 
 def along(runs: Mapping[str, Trajectory]) -> Any:
     """The outputs along each path, averaged over the inputs, in the form that suits them."""
     first = next(iter(runs.values()))
     manifold = first.manifold
+    if has_frames(first):
+        return film(runs)
     if manifold.task.probabilities(first.results["behavior"]) is None:
-        return _positions(runs)
+        return positions(runs)
     on_grid = manifold.space.domain.ndim == 2 and len(manifold.task.answers) == len(manifold.values)
     return _film_strip(runs) if on_grid else _probabilities(runs)
 
@@ -193,7 +197,7 @@ def _film_strip(runs: Mapping[str, Trajectory]) -> Any:
     )
 
 
-def _positions(runs: Mapping[str, Trajectory]) -> Any:
+def positions(runs: Mapping[str, Trajectory]) -> Any:
     """The position read from each input's output, against the commanded one."""
     space = next(iter(runs.values())).manifold.space
     figure = _panels(runs, space.domain.ndim)

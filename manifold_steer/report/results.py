@@ -10,11 +10,13 @@ import pandas as pd
 
 from manifold_steer.files import check_suffix, replacing
 from manifold_steer.report import figures, page
+from manifold_steer.report.forecasts import forecasts
 from manifold_steer.report.page import Section
 from manifold_steer.steering.task import spell
 
 if TYPE_CHECKING:
     from manifold_steer.evaluation.comparison import Comparison
+    from manifold_steer.evaluation.move import Move
     from manifold_steer.evaluation.scan import Scan
 
 _MEANINGS = {
@@ -22,9 +24,15 @@ _MEANINGS = {
     "energy": "distance to the nearest natural output, which a path that never moves also keeps low",
     "position_error": "distance from the position that an output expresses to the commanded one",
     "drift": "the same on the axis that was held",
-    "on_track": "share of waypoints within one step of the command, if the ends are 3 steps apart",
+    "on_track": "share of waypoints within a step of the command, for ends 3 or more apart",
     "visited": "share of the values on the way that the output reaches, for the same ends",
+    "sharpness": "how like one real car a frame is: 1 for a real frame, 2/3 for two ghosts",
     "concept_mass": "probability on the concept's words",
+    "amplitude": "of the forecast's sine, in standard deviations of the input series",
+    "level": "the forecast's mean above the input's, in the same unit",
+    "quantile_width": "from the 10% to the 90% quantile, in the same unit",
+    "level_change": "as each change, the mean absolute difference from the unsteered forecast's",
+    "distance": "from the written activation to the manifold, where the examples' spread is 1",
     "side_effects": "KL divergence from the unsteered output, over the other tokens",
 }
 
@@ -102,7 +110,12 @@ def path_sections(result: "Comparison") -> list[Section]:
     runs = {name: run for name, run in result.examples.items() if name in drawn} or result.examples
     u = next(iter(runs.values())).route.coordinates[0]
     start, end = (spell(space.values[i]) for i in space.nearest(u[[0, -1]]))
+    sections = []
+    if "quantiles" in next(iter(runs.values())).results:
+        lead = "One of the inputs, along the longest pair. Drag the slider to move the command."
+        sections.append(Section("Forecasts along each path", [lead, forecasts(result.examples)]))
     return [
+        *sections,
         Section(
             f"Outputs from {start} to {end}",
             ["The longest of the pairs, over all the inputs.", figures.along(runs)],
@@ -187,3 +200,22 @@ def save_scan(result: "Scan", path: Path) -> Path:
         lambda: {"verdict": result.verdict, "model": result.model, "layer": result.layer},
         lambda: page.write(path, name, result.verdict, name, sections),
     )
+
+
+def save_move(result: "Move", path: Path) -> Path:
+    manifold = result.run.manifold
+    table = pd.DataFrame({"before": result.before, "after": result.after}).rename_axis("step")
+    facts = {
+        "located": result.located.tolist(),
+        "distance": result.distance,
+        "cautions": result.cautions,
+    }
+
+    def write_page() -> Path:
+        setting = f"Layer {manifold.layer}, {result.run.write} write."
+        parts = [*(f"Caution: {caution}" for caution in result.cautions), result.plot()]
+        return page.write(
+            path, manifold.name, result.summary, setting, [Section("Forecasts", parts)]
+        )
+
+    return save(path, table, lambda: facts, write_page)

@@ -1,5 +1,6 @@
 """Synthetic series with exact labels; see docs/signals.md."""
 
+from manifold_steer.signals import factors
 from manifold_steer.signals.components import COMPONENTS, Component, Window, component, sine
 from manifold_steer.signals.parameters import (
     RATE,
@@ -10,6 +11,8 @@ from manifold_steer.signals.parameters import (
     SignedLog,
 )
 from manifold_steer.signals.process import Process, State, View
+from manifold_steer.signals.readouts import estimate
+from manifold_steer.signals.series import read_series
 from manifold_steer.signals.shapes import SHAPES, shape
 from manifold_steer.signals.sweeps import Sweep
 
@@ -29,6 +32,9 @@ __all__ = [
     "View",
     "Window",
     "component",
+    "estimate",
+    "factors",
+    "read_series",
     "shape",
     "sine",
 ]

@@ -67,6 +67,9 @@ class Adapter(ABC):
     baselines: tuple[str, ...] = ("linear", "polyline", "norm-matched", "paper-linear", "shuffled")
     """The rows that `compare` sets beside the manifold by default."""
 
+    effort = (21, 50, 16)
+    """`compare`'s default pairs, waypoints and inputs."""
+
     token_width: int | None = None
     """The width of one token, where the site is a whole sequence of them, flattened."""
 
