@@ -21,7 +21,7 @@ def adapt(model: Any, remote: bool = False, **options: Any) -> Adapter:
 
 def _remote(model: Any, tokenizer: Any, options: dict[str, Any]) -> Adapter:
     # Importing nnsight puts `.save` on every object, after which this module cannot be imported.
-    with suppress(Exception):
+    with suppress(ImportError, TypeError):
         import_module("anyio._backends._asyncio")
     from nnsight import TransformersModel
 

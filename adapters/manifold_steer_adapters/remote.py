@@ -76,7 +76,8 @@ class Remote(Adapter):
         for start in range(0, len(items), step):
             rows = list(range(len(items))[start : start + step])
             sent = [items[row] for row in rows], list(layers), readout and self.sendable(readout)
-            yield rows, *self.send(remote_jobs.capture, *sent)
+            activations, outputs = self.send(remote_jobs.capture, *sent)
+            yield rows, activations, outputs
 
     def sweeper(self, items: Sequence[Item], layer: Layer, readout: Readout) -> Sweeper:
         return RemoteSweeper(self, items, layer, self.sendable(readout))
@@ -89,11 +90,11 @@ class Remote(Adapter):
     def intervene(
         self, layer: Layer, positions: Any, change: Change
     ) -> AbstractContextManager[None]:
-        block = ".".join(self._plan.blocks[int(layer)].rsplit(".", 1)[:-1])
+        blocks = self._plan.blocks[0].rpartition(".")[0]
         raise RuntimeError(
             "ms.steering cannot reach a remote model's passes. Write in your own trace instead:\n"
             "    with model.generate(prompt, remote=True) as tracer:\n"
-            f"        h = model.{block}[{layer}].output\n"
+            f"        h = model.{blocks}[{layer}].output\n"
             "        h[:, -1] = manifold.write(h[:, -1], to=...)\n"
             "        ids = tracer.result.save()"
         )

@@ -44,6 +44,8 @@ def request(model: Any, job: Callable[..., Any], *arguments: Any) -> Any:
             sent, given = unpack(*parcel)
             result = nnsight.save(sent(model, *given))
     except RemoteError as error:
+        if isinstance(error.__cause__, httpx.TransportError):
+            raise _lost(host, error.__cause__) from error
         raise _explained(str(error).strip(), name, host) from error
     # A socket that the server closes in good order gives an empty message, which does not parse.
     except (OSError, WebSocketException, httpx.HTTPError, ValidationError) as error:
@@ -53,27 +55,25 @@ def request(model: Any, job: Callable[..., Any], *arguments: Any) -> Any:
 
 def _explained(message: str, name: str, host: str) -> Exception:
     """The server reports every failure as text."""
-    if "Traceback (most recent call last)" in message:
-        cause = re.findall(r"^\w[\w.]*(?:Error|Exception)\b.*", message, re.MULTILINE) or [message]
-        if re.search(r"out of memory|MemoryError|can't allocate memory", cause[-1]):
-            return RuntimeError(
-                f"{name} ran out of memory on {host}. Send smaller batches, as with "
-                f"ms.wrap(model, remote=True, memory=2**26), or shorter prompts. ({cause[-1]})"
-            )
-        return JobFailed(f"The request for {name} failed on {host}: {cause[-1]}")
-    if "API key" in message:
+    headline = _first_line(message)
+    if "API key" in headline:  # not repeated, since it may quote the key
         return ValueError(
             f"{host} needs a valid API key. Get one at https://login.ndif.us, and set "
             "NDIF_API_KEY or call nnsight.login()."
         )
-    if message.startswith("Failed to send request"):
-        return _lost(host, message)
-    if re.search(r"deploy this model|(provisioning|starting) model|not (pinned|deployed)", message):
+    if re.search(r"not deploy|(provisioning|starting) model", headline):
         return ValueError(
             f"{name} is not deployed on {host}, and could not be. nnsight.status() lists the "
-            f"models that are. ({_first_line(message)})"
+            f"models that are. ({headline})"
         )
-    return RuntimeError(f"{host} did not finish the request for {name}: {_first_line(message)}")
+    if not (causes := re.findall(r"^[\w.]*(?:Error|Exception)(?::.*)?$", message, re.MULTILINE)):
+        return RuntimeError(f"{host} did not finish the request for {name}: {headline}")
+    if re.search(r"out of memory|MemoryError|can't allocate memory", causes[-1]):
+        return RuntimeError(
+            f"{name} ran out of memory on {host}. Send smaller batches, as with "
+            f"ms.wrap(model, remote=True, memory=2**26), or shorter prompts. ({causes[-1]})"
+        )
+    return JobFailed(f"The request for {name} failed on {host}: {causes[-1]}")
 
 
 def _lost(host: str, error: object) -> ConnectionError:

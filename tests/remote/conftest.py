@@ -4,8 +4,10 @@ import json
 import os
 import socket
 from dataclasses import dataclass
+from functools import cache
 
 import pytest
+import small
 
 import manifold_steer as ms
 
@@ -36,6 +38,19 @@ def remote(client):
     return ms.wrap("gpt2", remote=True)
 
 
+@pytest.fixture(scope="session")
+def published(client, tmp_path_factory):
+    """Saves a small random model where the server can load it, and gives its name."""
+
+    @cache
+    def publish(architecture):
+        folder = small.saved(tmp_path_factory.mktemp(architecture), architecture)
+        client.modeling.huggingface._ID_CACHE[folder] = folder
+        return folder
+
+    return publish
+
+
 @dataclass
 class Traffic:
     requests: int = 0
@@ -62,4 +77,5 @@ def traffic(client, monkeypatch):
     monkeypatch.setattr(client.CONFIG.API, "COMPRESS", False)
     monkeypatch.setattr(RemoteBackend, "send", sending)
     monkeypatch.setattr(RemoteBackend, "finalize", receiving)
-    return seen
+    yield seen
+    print(seen)  # docs/remote.md quotes these; pytest's -rP shows them

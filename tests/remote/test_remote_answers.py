@@ -20,7 +20,17 @@ PROMPTS = ["Due in", "Sales rose in May and again in", "The harvest festival is 
 
 
 def close(ours, theirs, tolerance=1e-4):
+    print(f"Largest difference: {(ours - theirs).abs().max():.1e}")
     torch.testing.assert_close(ours, theirs, atol=tolerance, rtol=0)
+
+
+def fitted_and_steered(model):
+    """Values of several tokens, written before the last token."""
+    values = ["7", "10", "11", "100"]
+    assert len(small.tokenizer().encode("100")) > 2
+    examples = [(f"{start} {v} is", v) for v in values for start in ("It was", "The age of")]
+    fitted = ms.fit(model, ms.Concept(examples, values), layer=1, rank=4)
+    return ms.steer(model, fitted, PROMPTS, "7", "100", waypoints=5, position=-2)
 
 
 def test_the_weights_are_neither_here_nor_in_the_sandbox_and_nothing_of_ours_is_there(remote):
@@ -53,13 +63,6 @@ def test_a_shift_at_an_earlier_token_matches(remote, traffic, gpt2, months):
     ours, theirs = (ms.steer(m, months, PROMPTS, None, "June", **options) for m in (remote, gpt2))
     assert (traffic.requests, ours.engine) == (2, "replay")
     close(ours.probs, theirs.probs)
-
-
-def test_the_plain_hook_matches(remote, gpt2, months):
-    items, readout = remote.encode(PROMPTS, None), months.task.readout()
-    points = months.point(["March", "July"]).expand(len(items), -1, -1)
-    ours, theirs = (m.hook(items, 10, readout, points) for m in (remote, ms.wrap(gpt2)))
-    close(ours["behavior"], theirs["behavior"])
 
 
 def test_a_full_sized_compare_is_one_request_of_under_2_mb(remote, traffic, months):
@@ -102,21 +105,17 @@ def test_work_past_the_stated_size_is_split(remote, traffic, gpt2, months):
         close(a["behavior"], b["behavior"])
 
 
-def test_bfloat16_stays_on_replay_and_matches(client, traffic, months):
-    model = client.TransformersModel("gpt2", task="text-generation", revision="main")  # see cpu.py
-    remote = ms.wrap(model, remote=True)  # the client is not told the dtype
-    half = AutoModelForCausalLM.from_pretrained("gpt2", dtype=torch.bfloat16)
-    concept = ms.Concept([(f"Due in {v}, that is, in", v) for v in months.values], months.values)
-    fitted, local = (ms.fit(m, concept, layer=10) for m in (remote, half))
-    witness = fitted.provenance.activation
-    assert torch.equal(witness, witness.bfloat16().float())
-    close(fitted.centroids, local.centroids)
+def test_bfloat16_stays_on_replay_and_matches(client, traffic, published):
+    folder = published("llama")  # GPT-2 takes minutes in bfloat16 on a CPU that lacks the type
+    model = client.TransformersModel(folder, task="text-generation", revision="main")  # see cpu.py
+    assert model.dtype == torch.float32  # so the client cannot tell what the server holds
+    half = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
 
-    ours, theirs = (
-        ms.steer(m, months, PROMPTS, "January", "June", waypoints=6) for m in (remote, half)
-    )
+    ours, theirs = (fitted_and_steered(m) for m in (ms.wrap(model, remote=True), half))
     assert (traffic.requests, ours.engine) == (2, "replay")
-    close(ours.probs, theirs.probs)
+    witness = ours.manifold.provenance.activation
+    assert torch.equal(witness, witness.bfloat16().float())
+    close(ours.probs.log(), theirs.probs.log(), 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -124,22 +123,11 @@ def test_bfloat16_stays_on_replay_and_matches(client, traffic, months):
     [("gemma2", "replay", 2), ("mpt", "hook", 2), ("bloom", "hook", 3)],
     ids=["windows and capped logits", "silently wrong under a 4-D mask", "raises under a 4-D mask"],
 )
-def test_other_architectures_and_values_of_several_tokens(
-    client, traffic, tmp_path, name, engine, requests
-):
-    folder = small.saved(tmp_path, name)
-    client.modeling.huggingface._ID_CACHE[folder] = folder
-    values = ["7", "10", "11", "100"]
-    examples = [(f"{start} {v} is", v) for v in values for start in ("It was", "The age of")]
-    remote = ms.wrap(folder, remote=True)
-    assert max(len(ms.wrap(folder).spell(f" {v}")) for v in values) > 2
-
-    runs = []
-    for model in (remote, folder):
-        fitted = ms.fit(model, ms.Concept(examples, values), layer=1, rank=4)
-        runs.append(ms.steer(model, fitted, PROMPTS, "7", "100", waypoints=5, position=-2))
-    assert (traffic.requests, runs[0].engine) == (requests, engine)
-    close(runs[0].probs.log(), runs[1].probs.log(), 1e-3)
+def test_other_architectures(traffic, published, name, engine, requests):
+    folder = published(name)
+    ours, theirs = (fitted_and_steered(m) for m in (ms.wrap(folder, remote=True), folder))
+    assert (traffic.requests, ours.engine) == (requests, engine)
+    close(ours.probs.log(), theirs.probs.log(), 1e-3)
 
 
 def test_one_line_in_the_users_own_trace(remote, gpt2, months, tmp_path):

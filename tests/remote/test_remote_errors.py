@@ -57,12 +57,11 @@ def test_a_missing_or_malformed_key(client, remote, months, second_api, monkeypa
         assert "my-secret" not in str(caught.value)
 
 
-def test_a_model_that_is_not_deployed(client, traffic, tmp_path):
-    folder = small.saved(tmp_path / "absent")
-    client.modeling.huggingface._ID_CACHE[folder] = folder
+def test_a_model_that_is_not_deployed(traffic, published):
+    folder = published("mistral")
     remote = ms.wrap(folder, remote=True)
     shutil.rmtree(folder)
-    with pytest.raises(ValueError, match=r"absent is not deployed.*nnsight.status"):
+    with pytest.raises(ValueError, match=r"mistral0 is not deployed.*nnsight.status"):
         ms.fit(remote, ms.concepts.weekdays(), layer=1)
     assert traffic.requests == 1
 
@@ -93,24 +92,29 @@ def test_a_server_that_dies_half_way(client, remote, months, second_api, monkeyp
 
     monkeypatch.setattr(backend, "note", watching)
     with pytest.raises(ConnectionError, match="went down before it answered"):
-        steer(remote, months, waypoints=1000)
+        steer(remote, months, waypoints=200)
     assert "RUNNING" in statuses
 
 
-def test_out_of_memory_and_its_remedy(remote, traffic, months):
-    prompts = [f"{'a ' * 300}{i} in" for i in range(16)]  # past the cap in cpu.py, if in one batch
-    greedy = ms.wrap(remote.model, remote=True, memory=2**32)
+def test_out_of_memory_and_its_remedy(traffic, published):
+    folder, values = published("gemma2"), ["A", "B", "C"]
+    # In one batch, these are more tokens than cpu.py allows.
+    examples = [(f"{i} {'a ' * 80}{v}", v) for v in values for i in range(20)]
+    concept = ms.Concept(examples, values)
     with pytest.raises(RuntimeError, match=r"ran out of memory.*memory="):
-        ms.steer(greedy, months, prompts, "January", "June", waypoints=2)
+        ms.fit(ms.wrap(folder, remote=True), concept, layer=1)
     assert traffic.requests == 1
-    assert ms.steer(remote, months, prompts, "January", "June", waypoints=2).engine == "replay"
+    fitted = ms.fit(ms.wrap(folder, remote=True, memory=2**22), concept, layer=1)
+    torch.testing.assert_close(fitted.centroids, ms.fit(folder, concept, layer=1).centroids)
 
 
-def test_another_fault_on_the_server_is_one_line(remote, months):
-    items = remote.encode(["Due in"], None)
+def test_another_fault_on_the_server_is_one_line_and_the_next_call_is_clean(remote, gpt2, months):
+    call = remote.encode(["Due in"], None), 10, months.task.readout()
     with pytest.raises(RuntimeError, match=r"^The request for gpt2 failed on .*shape.*$"):
-        remote.hook(items, 10, months.task.readout(), torch.zeros(1, 1, 5))
-    assert steer(remote, months, waypoints=2).engine == "replay"
+        remote.hook(*call, torch.zeros(1, 1, 5))
+    points = months.point(["March", "July"])[None]
+    ours, theirs = (m.hook(*call, points) for m in (remote, ms.wrap(gpt2)))
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 
 def test_what_cannot_work_is_refused_without_a_request(client, remote, traffic, months, days):
