@@ -127,6 +127,8 @@ class WorldModel(nn.Module):
                 "Expected frames [batch, step, 3, height, width] and actions [batch, step] that "
                 f"are not empty, but got {list(frames.shape)} and {list(actions.shape)}."
             )
-        seen = frames.flatten(0, 1)
-        states = self.cell.unroll(self.encoder(seen).unflatten(0, actions.shape), actions, state)
-        return self.decoder(states.flatten(0, 1), seen).unflatten(0, actions.shape), states
+        # One call for each step, so that `ms.steering` can tell the steps apart.
+        latents = torch.stack([self.encoder(frame) for frame in frames.unbind(1)], 1)
+        states = self.cell.unroll(latents, actions, state)
+        predicted = self.decoder(states.flatten(0, 1), frames.flatten(0, 1))
+        return predicted.unflatten(0, actions.shape), states

@@ -1,0 +1,138 @@
+"""Every figure in docs/world.md: python benchmarks/world.py [SECTION ...]
+
+The sections are prediction, steering, velocity, stages, isometry and pullback. Models that are not
+in the cache are trained first.
+"""
+
+import sys
+from functools import cache
+
+import pandas as pd
+import torch
+from sklearn.linear_model import Ridge
+
+import manifold_steer as ms
+from manifold_steer import worlds
+
+SEEDS = (0, 1, 2)
+
+
+@cache
+def fitted(seed: int, residual: str = "scene") -> tuple[worlds.WorldModel, ms.Manifold]:
+    model = worlds.mountain_car(seed, residual=residual, device="cpu")
+    return model, ms.fit(model, worlds.position(seed=seed), "encoder")
+
+
+@torch.no_grad()
+def prediction() -> pd.DataFrame:
+    """Next-frame squared error as a share of copying's, and a ridge probe of the encoder."""
+    rows = {}
+    for seed in SEEDS:
+        model, episodes = worlds.mountain_car(seed, device="cpu"), worlds.unseen(10, seed=seed)
+        error, copying, latents = 0.0, 0.0, []
+        for episode in episodes:
+            frames = worlds.as_float(worlds.render(episode.positions))
+            predicted, _ = model(frames[None, :-1], episode.actions[None, :-1])
+            error += float((predicted[0].clamp(0, 1) - frames[1:]).square().sum())
+            copying += float(frames.diff(dim=0).square().sum())
+            latents.append(model.encoder(frames))
+        inputs, labels = zip(*worlds.position(seed=seed).examples, strict=True)
+        probe = Ridge().fit(ms.features(model, inputs, ["encoder"])["encoder"], labels)
+        r2 = probe.score(torch.cat(latents), torch.cat([e.positions for e in episodes]))
+        rows[seed] = {"error_over_copying": error / copying, "probe_r2": r2}
+    return pd.DataFrame(rows).T
+
+
+def steering() -> pd.DataFrame:
+    """Position error from pixels over 30 far pairs; then the one strip from -0.4 to 0.4."""
+    rows = {}
+    for seed, residual in [*((seed, "scene") for seed in SEEDS), (0, "frame")]:
+        model, manifold = fitted(seed, residual)
+        for watched in (1, 4):
+            inputs = list(worlds.clips(worlds.unseen(seed=seed), 8, watched, seed=seed))
+            pairs = worlds.far_pairs(manifold, seed=seed)
+            paths = ["manifold", "linear", "norm-matched"]
+            table = ms.compare(
+                model, manifold, inputs, paths=paths, pairs=pairs, waypoints=20
+            ).table
+            row = table["position_error"].to_dict()
+            row["ratio"] = row["linear"] / row["manifold"]
+            for path in paths[:2]:
+                run = ms.steer(model, manifold, inputs, -0.4, 0.4, path, waypoints=20)
+                moves = run.reached.diff()  # a steady car moves 0.8 / 19 = 0.042 each time
+                row[f"{path}_least_move"], row[f"{path}_most_move"] = map(float, moves.aminmax())
+                row[f"{path}_least_sharp"] = float(run.results["sharpness"].min())
+            rows[residual, seed, watched] = row
+    return pd.DataFrame(rows).T.rename_axis(["decoder", "seed", "frames"])
+
+
+def velocity() -> pd.DataFrame:
+    """Set each unseen clip's velocity to -0.02 and to 0.02, and roll six frames forward."""
+    rows = {}
+    for seed in SEEDS:
+        model = worlds.mountain_car(seed, device="cpu")
+        surface = ms.fit(model, worlds.position_velocity(seed=seed), "state")
+        clips = worlds.clips(worlds.unseen(seed=seed), 100, 3, seed=seed)
+        coast = torch.tensor([1])
+        inputs = [(clip.frames, torch.cat([clip.actions, coast])) for clip in clips]
+        run = ms.steer(model, surface, inputs, -0.02, 0.02, axis="velocity", waypoints=2)
+        places = worlds.car_position(run.outputs)  # [input, velocity, step]
+        natural = worlds.car_position(model(clips.frames, clips.actions)[0][:, -1].detach())
+        right = ((places[..., -1] - places[..., 0]) * torch.tensor([-1, 1]) > 0).all(1)
+        shift = (places[..., 0] - natural[:, None]).abs()
+        rows[seed] = {
+            "both_ways_right": int(right.sum()),
+            "of": len(right),
+            "start_shift_mean": float(shift.mean()),
+            "start_shift_most": float(shift.max()),
+            "ends_apart_mean": float(places[..., -1].diff().mean()),
+            "velocity_error": float((run.reached - run.coordinates)[..., 1].abs().mean()),
+        }
+        if not right.all():
+            print(f"Seed {seed} failed from", natural[~right].sort().values.numpy().round(2))
+    return pd.DataFrame(rows).T
+
+
+def stages() -> pd.DataFrame:
+    """Position and velocity at each stage, as means over the seeds."""
+    tables = [
+        worlds.stages(worlds.mountain_car(seed, device="cpu"), worlds.position_velocity(seed=100))
+        for seed in SEEDS  # the concept's episodes are those of another seed, so unseen
+    ]
+    return sum(tables) / len(tables)
+
+
+def isometry() -> pd.DataFrame:
+    """Over 50 anchors, with the paper's behavior and with that read from pixels."""
+    tables = {}
+    for seed in SEEDS:
+        model, manifold = fitted(seed)
+        paper = ms.fit(worlds.beliefs(model, manifold), worlds.position(seed=seed), "encoder")
+        tables["softmax", seed] = ms.isometry(paper).table
+        tables["pixels", seed] = ms.isometry(manifold).table
+    return pd.concat(tables, names=["behavior", "seed"]).groupby(["behavior", "centroids"]).mean()
+
+
+def pullback() -> pd.DataFrame:
+    """The paper's settings (100 bins, 31 controls) and ours (400, 16). Seed 0 sweeps alpha."""
+    tables = {}
+    for seed in SEEDS:
+        model, manifold = fitted(seed)
+        believing, concept = worlds.beliefs(model, manifold), worlds.position(seed=seed)
+        for bins, controls in ((100, 31), (400, 16)):
+            paper = ms.fit(believing, concept, "encoder", bins=bins)
+            alphas = (0, 2, 5, 10, 50) if (seed, bins) == (0, 400) else (50,)
+            table = worlds.pullback_sweep(
+                model, believing, paper, alphas=alphas, controls=controls, seed=seed
+            )
+            nearer = table["to_spline"].lt(table["to_spline"]["linear"], level="pair")
+            means = table.groupby("path", sort=False).mean()
+            tables[bins, seed] = means.assign(nearer_than_chord=nearer.groupby("path").sum())
+    return pd.concat(tables, names=["bins", "seed"])
+
+
+if __name__ == "__main__":
+    sections = {f.__name__: f for f in (prediction, steering, velocity, stages, isometry, pullback)}
+    for name in sys.argv[1:] or sections:
+        table = sections[name]().to_string(float_format="{:.4f}".format)
+        print(f"\n{name}: {sections[name].__doc__}\n{table}", flush=True)
