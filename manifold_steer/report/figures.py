@@ -29,6 +29,7 @@ def _xyz(points: Tensor) -> dict[str, Any]:
 
 def _markers(points: Tensor, labels: list[Any], colours: Any) -> Any:
     """Points, with as many labels as can be read."""
+    labels = [float(f"{x:.3g}") if isinstance(x, float) and abs(x) < 100 else x for x in labels]
     names, every = list(map(text, labels)), 1 if len(labels) <= 30 else len(labels) // 10
     shown = [name if i % every == 0 else "" for i, name in enumerate(names)]
     marker = {"size": 5 if every == 1 else 3, "color": colours}
@@ -266,9 +267,12 @@ def scalings(isometry: "Isometry") -> Any:
         horizontal_spacing=0,
     )
     for column, points in enumerate(drawings.values(), 1):
+        points = points / points.abs().max()
         figure.add_trace(_markers(points, isometry.anchors, path_colour("manifold")), 1, column)
-    figure.update_scenes(
-        camera={"eye": {"x": 0.2, "y": -0.9, "z": 2.3}},
-        **{f"{axis}axis_title": "" for axis in "xyz"},
+    styled(figure, 380, margin={"l": 0, "r": 0, "t": 30, "b": 0}, font={"size": 10})
+    # In a box that fitted the data, a straight line would run out of the picture.
+    return figure.update_scenes(
+        aspectmode="cube",
+        camera={"eye": {"x": 0.15, "y": -0.7, "z": 1.8}},
+        **{f"{axis}axis": {"title": "", "range": [-1.1, 1.1]} for axis in "xyz"},
     )
-    return styled(figure, 380, margin={"l": 0, "r": 0, "t": 30, "b": 0}, font={"size": 10})

@@ -16,9 +16,9 @@ def tour(model: WorldModel, path: Path, *, seed: int = 0) -> Comparison:
     """Fit the car's position, steer it along both paths, and write what the model drew."""
     manifold = api.fit(model, position(seed=seed), "encoder")
     pairs = far_pairs(manifold, seed=seed)
-    result = api.compare(model, manifold, pairs=pairs, waypoints=20, prompts=4, seed=seed)
+    result = api.compare(model, manifold, pairs=pairs, waypoints=20, prompts=3, seed=seed)
     runs = {
-        name: api.steer(model, manifold, result.inputs[:1], -0.4, 0.4, name, waypoints=25)
+        name: api.steer(model, manifold, result.inputs[:1], -0.4, 0.4, name, waypoints=49)
         for name in ("manifold", "linear")
     }
     sections = [
