@@ -70,8 +70,9 @@ def targets(model, fitted):
     level = torch.stack(
         [ms.move(model, manifold, x, by=0, waypoints=2).before.mean() for x in trending]
     )
-    for write in ("subspace", "shift", "full"):
-        run = turned(manifold, trending, write=write)
+    runs = {w: turned(manifold, trending, write=w) for w in ("subspace", "shift", "full")}
+    runs["subspace of rank 8"] = turned(ms.fit(model, sweep, manifold.layer, rank=8), trending)
+    for write, run in runs.items():
         kept = run.outputs.mean(-1) / level[:, None]
         found[f"with a trend: phase error, {write}"] = f"{math.degrees(miss(run)):.2f}°"
         found[f"with a trend: level kept, {write}"] = f"{kept.mean():.0%} (least {kept.min():.0%})"

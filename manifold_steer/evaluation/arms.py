@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from manifold_steer.evaluation.probes import Probe
+from manifold_steer.evaluation.probes import PENALTIES, Probe
 from manifold_steer.geometry import paths
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Subspace
@@ -120,12 +120,19 @@ def off_manifold(trial: Trial) -> tuple[Route, Edit]:
 
 
 def probe(trial: Trial) -> tuple[Route, Edit]:
-    """The shortest move after which a linear probe of the whole site reads the command."""
-    manifold, domain = trial.manifold, trial.manifold.space.domain
-    fitted = Probe.fit(manifold.centroids, manifold.space.coordinates, domain)
-    own = torch.from_numpy(trial.sweeper.activations.double().numpy() @ fitted.weight + fitted.bias)
-    asked = domain.embed(trial.route("manifold").coordinates)
-    return trial.pushed(torch.from_numpy(fitted.direction).T, own, asked)
+    """The shortest move after which a linear probe of the whole site reads the command.
+
+    The penalty that reads best writes poorly, so it gets the one that lands nearest the manifold.
+    """
+    manifold, way = trial.manifold, trial.route("manifold")
+    space, h = manifold.space, trial.sweeper.activations.double().numpy()
+
+    def arm(penalty: float) -> tuple[Route, Edit]:
+        fitted = Probe.fit(manifold.centroids, space.coordinates, space.domain, penalties=[penalty])
+        own, asked = h @ fitted.weight + fitted.bias, space.domain.embed(way.coordinates)
+        return trial.pushed(torch.from_numpy(fitted.direction).T, torch.from_numpy(own), asked)
+
+    return min(map(arm, PENALTIES), key=lambda arm: float(torch.dist(arm[0].points, way.points)))
 
 
 def jacobian(trial: Trial) -> tuple[Route, Edit]:

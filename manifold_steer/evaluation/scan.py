@@ -1,6 +1,7 @@
 """Every layer side by side: where a concept can be read, and where it can be steered."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,17 +39,23 @@ class Scan:
     """
 
     table: pd.DataFrame
-    manifold: Manifold  # at the chosen layer, fitted on all of the examples
+    layer: Layer  # the earliest to steer about as well as the best: a late write merely sets output
+    name: str
     model: str
+    fitted: Manifold | None  # None if that layer does not change with the concept
 
     @property
-    def layer(self) -> Layer:
-        """The earliest to steer about as well as the best: a late write merely sets the output."""
-        return self.manifold.layer
+    def manifold(self) -> Manifold:
+        """At the chosen layer, fitted on all of the examples."""
+        if self.fitted is None:
+            raise NoVariance(f"Every example of {self.name} gives the same activation.")
+        return self.fitted
 
     @property
     def verdict(self) -> str:
-        name, row = self.manifold.name, self.table.loc[self.layer]
+        name, row = self.name, self.table.loc[self.layer]
+        if self.fitted is None:
+            return f"{self.model} does not hold {name}: every example gives the same activation."
         if row["verdict"] != "writable":
             return f"No layer of {self.model} steers {name} well; layer {self.layer} comes closest."
         return (
@@ -126,7 +133,10 @@ def scan(fitting: Fitting, layers: Sequence[Layer] | None, seed: int) -> Scan:
         for read, steer, _ in table.values()
     ]
     good = frame["steerability"] >= frame["steerability"].max() - _AS_GOOD
-    return Scan(frame, fitting.solve(whole, layers, int(good.argmax())), adapter.name)
+    which, fitted = int(good.argmax()), None
+    with suppress(NoVariance):
+        fitted = fitting.solve(whole, layers, which)
+    return Scan(frame, layers[which], fitting.concept.name, adapter.name, fitted)
 
 
 def _skill(manifold: Manifold, found: Tensor, truth: Tensor) -> float:

@@ -12,8 +12,6 @@ from manifold_steer.report.style import path_colour, styled, text
 from manifold_steer.steering.adapter import Outputs
 from manifold_steer.steering.steer import Trajectory
 
-_HISTORY = 2  # horizons of the series that are drawn
-
 
 def forecasts(runs: Mapping[str, Trajectory], natural: Outputs | None = None, row: int = 0) -> Any:
     """A panel for each path, of one input. The band spans the model's outermost quantiles.
@@ -28,8 +26,8 @@ def forecasts(runs: Mapping[str, Trajectory], natural: Outputs | None = None, ro
         still = runs.pop("unsteered").outputs[row, 0]
     first = next(iter(runs.values()))
     _, count, horizon = first.outputs.shape
-    history = first.inputs[row][-_HISTORY * horizon :]
-    columns = 1 if len(runs) == 1 else 2
+    columns = min(len(runs), 4)
+    history = first.inputs[row][-horizon * max(1, 4 // columns) :]
     rows = -(-len(runs) // columns)
     figure = make_subplots(
         rows,
@@ -38,7 +36,7 @@ def forecasts(runs: Mapping[str, Trajectory], natural: Outputs | None = None, ro
         shared_yaxes="all",
         subplot_titles=[text(name) for name in runs],
         horizontal_spacing=0.03,
-        vertical_spacing=0.22 / rows,
+        vertical_spacing=0.3 / rows,
     )
 
     def moving(run: Trajectory, k: int) -> list[Tensor]:

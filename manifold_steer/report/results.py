@@ -187,7 +187,7 @@ def evidence_sections(result: "Comparison") -> list[Section]:
 
 
 def save_scan(result: "Scan", path: Path) -> Path:
-    name = f"{result.manifold.name} on {result.model}"
+    name = f"{result.name} on {result.model}"
     lead = (
         "Readability is how well locating an unseen example on the manifold finds its value. "
         "Steerability is how well the output follows when the manifold is written. "

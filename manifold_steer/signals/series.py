@@ -11,7 +11,7 @@ from torch import Tensor
 
 from manifold_steer import limits
 
-_GAPS = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+_GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _Row = tuple[int, list[str]]  # its line, and its cells
 
 
