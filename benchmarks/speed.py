@@ -56,7 +56,8 @@ def cold(model: Any, call: Callable[[], Any], repeats: int = 1) -> float:
     passed = check.remembered(ms.wrap(model))
 
     def again() -> None:
-        passed.difference_update([key for key in passed if not isinstance(key[0], float)])
+        for key in [key for key in passed if not isinstance(key[0], float)]:
+            del passed[key]  # but not the model's identity, which the fit established
         call()
 
     return timed(again, repeats)

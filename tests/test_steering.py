@@ -76,7 +76,7 @@ def test_every_generated_token_needs_the_shift_write(tiny, days):
 def test_no_token_counts_for_two_values():
     tree = AnswerTree(["A", "a", "B"], lambda text: (ord(text.strip()),))
     assert_close(
-        tree.probabilities(torch.full((1, 128), 1 / 128).log())[:3] * 128, torch.tensor([1.0, 1, 2])
+        tree.outputs(torch.full((1, 128), 1 / 128).log())["behavior"][:3] * 128, torch.tensor([1.0, 1, 2])
     )
     with pytest.raises(ValueError, match="'x' and 'y' have the same tokens"):
         AnswerTree(["x", "y"], lambda text: (0,))

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from manifold_steer.steering.adapter import Outputs
+
 Tokens = tuple[int, ...]
 
 MAX_NODES = 1024
@@ -31,7 +33,8 @@ class AnswerTree:
         edges = sorted({tokens[: i + 1] for tokens in owners for i in range(len(tokens))})
         edge = {prefix: i for i, prefix in enumerate(edges)}
         self.edge_nodes = torch.tensor([node[prefix[:-1]] for prefix in edges])
-        self.edge_tokens = torch.tensor([prefix[-1] for prefix in edges])
+        last = torch.tensor([prefix[-1] for prefix in edges])
+        self.tokens, self.edge_columns = last.unique(return_inverse=True)
 
         # A spelling counts for its answer, and against the longest spelling that it extends.
         terms = [(tokens, owner, 1.0) for tokens, owner in owners.items()]
@@ -50,31 +53,43 @@ class AnswerTree:
         self.depths = torch.tensor([len(prefix) for prefix in self.nodes])
         self.leaves = (self.sees.sum(0) == 1).nonzero()[:, 0].tolist()
 
-    def probabilities(self, log_probs: Tensor) -> Tensor:
-        """`[..., node, vocabulary]` to `[..., answers + other]`."""
+    def outputs(self, log_probs: Tensor, side_effects: "SideEffects | None" = None) -> Outputs:
+        """The readout of `[..., node, vocabulary]`. With side effects, `...` is `input, k`."""
+        narrow = log_probs[..., self.tokens.to(log_probs.device)]
+        outputs = {"behavior": self.shares(narrow)}
+        if side_effects:
+            mean = (log_probs[:, :, 0] @ side_effects.outside[..., None])[..., 0]
+            outputs["side_effects"] = side_effects(narrow[:, :, 0], mean)
+        return outputs
+
+    def shares(self, log_probs: Tensor) -> Tensor:
+        """Log-probabilities of `tokens`, `[..., node, token]`, to `[..., answers + other]`."""
         to = log_probs.device
-        edges = log_probs[..., self.edge_nodes.to(to), self.edge_tokens.to(to)]
+        edges = log_probs[..., self.edge_nodes.to(to), self.edge_columns.to(to)]
         edges = torch.nn.functional.pad(edges, (0, 1))
         terms = edges[..., self.steps.to(to)].sum(-1).exp() * self.signs.to(to)
         shares = terms.new_zeros(*terms.shape[:-1], self.size)
         shares = shares.index_add(-1, self.owners.to(to), terms).clamp_min(0)
         return torch.cat([shares, (1 - shares.sum(-1, keepdim=True)).clamp_min(0)], dim=-1)
 
-    def side_effects(self, natural: Tensor) -> Callable[[Tensor], Tensor]:
-        """KL divergence from natural log-probabilities `[input, vocabulary]` to `[input, k, ...]`.
 
-        Both are renormalised over the tokens that begin no answer.
-        """
-        first = self.edge_tokens[self.edge_nodes == 0].to(natural.device)
-        outside = natural.index_fill(1, first, -torch.inf).softmax(1)
-        entropy = torch.special.entr(outside).sum(1, keepdim=True)
+class SideEffects:
+    """KL divergence from natural log-probabilities `[input, vocabulary]` to steered ones.
 
-        def divergence(log_probs: Tensor) -> Tensor:
-            mass = (1 - log_probs[..., first].exp().sum(-1)).clamp_min(1e-7)
-            cross = (log_probs @ outside[..., None])[..., 0]
-            return (mass.log() - cross - entropy).clamp_min(0)
+    Both are renormalised over the tokens that begin no answer.
+    """
 
-        return divergence
+    def __init__(self, tree: AnswerTree, natural: Tensor) -> None:
+        first = tree.edge_columns[tree.edge_nodes == 0]
+        self.first = first.to(natural.device)
+        inside = tree.tokens[first].to(natural.device)
+        self.outside = natural.index_fill(1, inside, -torch.inf).softmax(1)
+        self.entropy = torch.special.entr(self.outside).sum(1, keepdim=True)
+
+    def __call__(self, log_probs: Tensor, mean: Tensor) -> Tensor:
+        """From those of the tree's tokens `[input, k, token]`, and the mean under `outside`."""
+        mass = (1 - log_probs[..., self.first].exp().sum(-1)).clamp_min(1e-7)
+        return (mass.log() - mean - self.entropy).clamp_min(0)
 
 
 def _spellings(answers: Sequence[str], spell: Callable[[str], Tokens]) -> dict[Tokens, int]:

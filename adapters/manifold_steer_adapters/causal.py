@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +19,10 @@ from manifold_steer.steering import check
 from manifold_steer.steering.adapter import Adapter, Change, Item, Layer, Outputs, Readout, Replay
 from manifold_steer.steering.sweep import capture
 from manifold_steer_adapters import hooks, prompts
-from manifold_steer_adapters.answers import AnswerTree, Tokens
+from manifold_steer_adapters.answers import AnswerTree, SideEffects, Tokens
 from manifold_steer_adapters.generation import Writer
 from manifold_steer_adapters.layout import Layout, Tails
+from manifold_steer_adapters.replay import Prefix
 
 
 class CausalLM(Adapter):
@@ -30,7 +31,6 @@ class CausalLM(Adapter):
     module: nn.Module
     head: nn.Module | None = None  # from the final activation to logits
     context: int | None = None  # the longest prompt
-    window: int | None = None  # of sliding attention
 
     def __init__(
         self,
@@ -161,6 +161,37 @@ class CausalLM(Adapter):
             return logits.log_softmax(-1, dtype=torch.float32).reshape(*shape, -1)
         return torch.empty(0)
 
+    def head_weights(self) -> tuple[Tensor, Tensor | None] | None:
+        """The weight `[vocabulary, width]` and bias of a head that is one linear map."""
+        return (self.head.weight, self.head.bias) if type(self.head) is nn.Linear else None
+
+    def linear_head(self) -> tuple[Tensor, Tensor] | None:
+        """Those, where replay gains by applying them itself: on a CPU, with no hook to honour."""
+        if self.head is None or (weights := self.head_weights()) is None:
+            return None
+        weight, bias = weights
+        hooked = any(m._forward_hooks or m._forward_pre_hooks for m in self.head.modules())
+        if hooked or not weight.is_cpu or weight.dtype != torch.float32:
+            return None
+        return weight.detach(), weight.new_zeros(len(weight)) if bias is None else bias.detach()
+
+    def final(self, ids: Tensor, layout: Layout, past: Any) -> Tensor | None:
+        """What enters the head, `[row, token, width]`; None if the model alters what leaves it."""
+        seen, probe = [], torch.linspace(-100, 100, self.vocabulary)[None, None]
+
+        def before_head(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            seen.append(args[0])
+            return (args[0][:1, :0], *args[1:])
+
+        head = cast(nn.Module, self.head)
+        with (
+            hooks.evaluating(self.module),
+            head.register_forward_pre_hook(before_head),
+            hooks.rewriting(head, lambda _: probe.clone()),
+        ):
+            logits = self.forward(ids, layout, past)
+        return seen[0] if torch.equal(logits, probe) else None
+
     def recording(
         self, layers: Sequence[Layer], rows: Tensor, columns: Tensor, into: list[Tensor]
     ) -> Any:
@@ -194,7 +225,7 @@ class CausalLM(Adapter):
             with self.recording(layers, rows, sites, activations):
                 ids = _padded([items[group[0]].data for group in groups[run]])
                 log_probs = self.run(ids, (rows[:, None], ends[:, None]) if readout else None)
-            outputs = {"behavior": self.tree(readout).probabilities(log_probs)} if readout else {}
+            outputs = self.tree(readout).outputs(log_probs) if readout else {}
             return indices, activations, outputs
 
         def cost(i: int) -> int:
@@ -221,7 +252,7 @@ class CausalLM(Adapter):
                     log_probs = self.run(
                         tails.ids, (rows[:, None], tails.read), tails.layout, self.past(len(batch))
                     )
-                return {"behavior": tree.probabilities(log_probs)[:, None]}
+                return tree.outputs(log_probs[:, None])
 
             outputs = None if exact is False else check.attempt(masked)
             if outputs and exact is None:
@@ -267,64 +298,18 @@ class CausalLM(Adapter):
         through = tree.sees[tree.leaves].long().argmax(0)  # [node]: a leaf that passes it
         with hooks.rewriting(self.sites[int(layer)], write):
             log_probs = self.run(ids, (rows[..., through], ends + tree.depths))
-        outputs = {"behavior": tree.probabilities(log_probs)}
-        if readout.side_effects:
-            natural = self.run(
-                _padded([item.data for item in items]), (torch.arange(inputs), ends.flatten())
-            )
-            outputs["side_effects"] = tree.side_effects(natural)(log_probs[:, :, 0])
-        return outputs
+        if not readout.side_effects:
+            return tree.outputs(log_probs)
+        last = torch.arange(inputs), ends.flatten()
+        natural = self.run(_padded([item.data for item in items]), last)
+        return tree.outputs(log_probs, SideEffects(tree, natural))
 
     def replay(self, items: Sequence[Item], layer: Layer, readout: Readout) -> Replay:
-        """Run the prompts once. Then only each one's tail runs, above the layer, k times over."""
-        tree, layer, rows = self.tree(readout), int(layer), torch.arange(len(items))
-        tails, past, kept = Tails(items, tree), self.past(len(items)), [torch.empty(0)]
-        shells: list[Any] = []  # what kind of thing a block returns
-        with (
-            self.recording([layer], rows[:, None], tails.slots, kept),
-            self.blocks[layer].register_forward_hook(
-                lambda *call: shells.append(hooks.with_hidden(call[2], None))
-            ),
-        ):
-            natural = self.run(
-                tails.ids,
-                (rows, tails.read[:, 0]) if readout.side_effects else None,
-                tails.layout,
-                past,
-            )
-        past, (tail,) = self.past(len(items), past, layer + 1), kept  # [input, tail, width]
-        side_effects = tree.side_effects(natural) if readout.side_effects else None
-
-        def run(replacements: Tensor) -> Outputs:
-            k = replacements.shape[1]
-            rest = tail[:, None, 1:].expand(-1, k, -1, -1)
-            h = torch.cat([replacements[:, :, None].to(tail), rest], dim=2).flatten(1, 2)
-            layout, read = tails.copies(k)
-
-            def skip(i: int) -> Any:
-                inner = (
-                    self.sites[i] if i == layer and self.sites[i] is not self.blocks[i] else None
-                )
-                return hooks.patched(
-                    self.blocks[i],
-                    "forward",
-                    lambda *a, **kw: hooks.with_hidden(shells[0], inner(h) if inner else h),
-                )
-
-            with hooks.together(map(skip, range(layer + 1))):
-                ids = tails.ids.gather(1, tails.slots).repeat(1, k)
-                log_probs = self.run(
-                    ids, (rows[:, None, None], read), layout, self.past(len(items), past, layer + 1)
-                )
-            outputs = {"behavior": tree.probabilities(log_probs)}
-            if side_effects:
-                outputs["side_effects"] = side_effects(log_probs[:, :, 0])
-            return outputs
-
-        length = tail.shape[1]
-        cost = length * self._token_cost + len(tree.nodes) * self._logit_cost
+        prefix = Prefix(self, items, int(layer), readout)
+        length, nodes = prefix.tail.shape[1], len(prefix.tree.nodes)
+        cost = length * self._token_cost + nodes * self._logit_cost // (3 if prefix.head else 1)
         # Attention among the copies is all masked out, yet grows with their square.
-        return Replay(tail[:, 0], run, cost, most=max(1, 384 // length))
+        return Replay(prefix.tail[:, 0], prefix, cost, most=max(1, 384 // length))
 
 
 def _padded(rows: Sequence[Sequence[int]]) -> Tensor:

@@ -59,6 +59,10 @@ class Bridge(HuggingFace):
     def tokenise(self, texts: list[str]) -> list[list[int]]:
         return _tokenise(self.bridge, self.tokenizer, texts)
 
+    def head_weights(self) -> tuple[Tensor, Tensor | None] | None:
+        head = getattr(self.head, "original_component", None)
+        return (head.weight, head.bias) if type(head) is nn.Linear else None
+
     def unmasked(self, writer: Writer) -> Tensor | None:
         return None if writer.cached else _unpadded(writer.ids, self.tokenizer)
 
@@ -74,6 +78,9 @@ class Hooked(CausalLM):
 
     def tokenise(self, texts: list[str]) -> list[list[int]]:
         return _tokenise(self.model, self.tokenizer, texts)
+
+    def head_weights(self) -> tuple[Tensor, Tensor]:
+        return self.model.W_U.T, self.model.b_U
 
     def forward(self, ids: Tensor, layout: Layout | None, past: Any) -> Tensor:
         with hooks.together(self._patches(layout)):

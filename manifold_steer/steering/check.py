@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from manifold_steer.steering.adapter import Adapter, Item, Layer, Outputs, Readout, T
 
-_passed: WeakKeyDictionary[nn.Module, set[Hashable]] = WeakKeyDictionary()
+_passed: WeakKeyDictionary[nn.Module, dict[Hashable, int]] = WeakKeyDictionary()
 
 TOLERANCE = 3e-4  # a log-probability this far off moves a probability by under 1e-4
 
 
-def remembered(adapter: Adapter) -> set[Hashable]:
-    """The checks that this model has passed."""
-    return set() if adapter.module is None else _passed.setdefault(adapter.module, set())
+def remembered(adapter: Adapter) -> dict[Hashable, int]:
+    """The checks that this model has passed, each with the largest size that it passed at."""
+    return {} if adapter.module is None else _passed.setdefault(adapter.module, {})
 
 
 def state(adapter: Adapter) -> Hashable:

@@ -29,7 +29,7 @@ class Provenance:
     spread: float  # the examples' root mean square distance from their mean
 
     def remember(self, adapter: Adapter) -> None:
-        check.remembered(adapter).add(self._key)
+        check.remembered(adapter)[self._key] = 1
 
     @property
     def _key(self) -> Any:

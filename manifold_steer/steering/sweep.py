@@ -126,13 +126,13 @@ class Sweeper:
             shapes = tuple((item.size, item.position) for item in (items[0], items[-1]))
             key = (self._state, self.layer, self.readout.answers, shapes)
             passed = check.remembered(self.adapter)
-            if any((key, k) in passed for k in range(replacements.shape[1], 1025)):
+            if passed.get(key, 0) >= replacements.shape[1]:
                 return replay.run(replacements)
             outputs = check.attempt(lambda: replay.run(replacements))
             if outputs and check.agrees(
                 self.adapter, items, self.layer, self.readout, replacements, outputs
             ):
-                passed.add((key, min(replacements.shape[1], 1024)))
+                passed[key] = replacements.shape[1]
                 return outputs
             self.engine = "hook"
         return _hooked(self.adapter, items, self.layer, self.readout, replacements)
