@@ -35,7 +35,7 @@ class Share:
         if not dist.is_initialized():
             dist.init_process_group("gloo")
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        if len(set(self.gather(_digest(job)))) > 1:
+        if len(set(self.gather(digest(job)))) > 1:
             self.rank, self.size = 0, 1
 
     def of(self, count: int) -> slice:
@@ -49,11 +49,12 @@ class Share:
         return everyone
 
 
-def _digest(job: Any) -> bytes:
-    if isinstance(job, torch.Tensor):
-        content = job.detach().cpu().double().numpy().tobytes()
+def digest(job: Any) -> bytes:
+    """Equal for equal inputs: text, numbers, arrays, and lists of them."""
+    if hasattr(job, "__array__") and not isinstance(job, str):
+        content = torch.as_tensor(job).detach().cpu().double().numpy().tobytes()
     elif isinstance(job, list | tuple) and job and not isinstance(job[0], int):
-        content = b"".join(map(_digest, job))
+        content = b"".join(map(digest, job))
     else:
         content = repr(job).encode()
     return hashlib.sha256(content).digest()
