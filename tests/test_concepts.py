@@ -106,6 +106,7 @@ def table(separator=",", header=("prompt", "value"), end="\n"):
 FILES = {
     "clean.csv": table(),
     "semicolons.csv": "\ufeffsep=;\r\n" + table(";", ("Prompt", "VALUE"), "\r\n"),
+    "case.csv": table().replace("so\",large", "so\",LARGE."),
     "tabs.tsv": table("\t"),
     "title.csv": "My prompts, by value,\n,\n" + table().replace("\n", ",\n\n,,\n"),
     "spaced.CSV": table(", "),
@@ -154,7 +155,7 @@ def test_sorted_rows_keep_the_order_of_weekdays_and_of_numbers(tmp_path):
         ("c.csv", "prompt,value\nWell, then,a\nx,b", "line 2 has more cells"),
         ("c.csv", "prompt,value\nx,a\ny,b\nz,", "line 4 has no value"),
         ("c.csv", 'prompt,value\n"x,a\ny,b', "not valid CSV"),
-        ("c.csv", "prompt,value\nx,Big\ny,big", "differ only in case"),
+        ("c.csv", "prompt,value\nx,1\ny,2\nz,n/a", "'n/a' is not"),
         ("c.csv", "prompt;value\nx;1,250\ny;3", "thousands or decimals"),
         ("c.csv", "prompt,value\ncafé,a", "not UTF-8"),
         ("c.jsonl", '{"prompt": "x", "value": 1}\n{"prompt"', "line 2"),

@@ -1,9 +1,9 @@
 """The user's own concept, from the rows of a file. docs/concepts.md gives the format."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Any
+from unicodedata import normalize
 
 from manifold_steer import limits
 from manifold_steer.concepts import tables, templates
@@ -12,7 +12,8 @@ from manifold_steer.concepts.concept import Concept, Example, Position
 from manifold_steer.concepts.space import Value, is_numeric
 from manifold_steer.geometry.domain import Period
 
-_NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def read(path: Path, domain: str | None, period: Period) -> Concept:
@@ -35,7 +36,10 @@ def _concept(rows: list[tables.Row], name: str, domain: str | None, period: Peri
     # `values` beside prompts lists the order, unless it is just the column's name.
     label = "value" if column("value") or not prompts else "values"
     listed = column("values") if label == "value" else []
-    meaning = _meanings(listed + column(label), declared=bool(listed))
+    meaning = _meanings(
+        [cells[label] for _, cells in rows if label in cells],
+        listed if prompts else column(label) + listed,
+    )
     values = list(dict.fromkeys(meaning[text] for text in listed or column(label)))
     if len(values) < 2 or not (prompts or column("template")):
         raise ValueError("it needs prompts or templates, and at least two values.")
@@ -106,25 +110,40 @@ def _from_templates(texts: list[str], values: list[Value], closed: bool) -> list
     ]
 
 
-def _meanings(texts: list[str], declared: bool) -> dict[str, Value]:
-    """Each cell as a value: all numbers, or else text, where case alone makes no new value."""
-    texts = list(dict.fromkeys(texts))
-    numbers = [text for text in texts if _NUMBER.fullmatch(text)]
-    if len(numbers) == len(texts):
-        return {text: _number(text) for text in texts}
-    if not declared and len(numbers) > 3 * (len(texts) - len(numbers)):
-        stray = next(text for text in texts if not _NUMBER.fullmatch(text))
+def _meanings(texts: list[str], declared: list[str]) -> dict[str, Value]:
+    """Each cell as a value: all numbers, or else text.
+
+    Spellings that differ only in case or a last full stop are one value, spelled as it mostly is,
+    unless the file declares both.
+    """
+    counts = Counter(declared + texts)
+    numbers = [text for text in counts if _NUMBER.fullmatch(_tidy(text))]
+    if len(numbers) == len(counts):
+        unclear = list(filter(_GROUPED.fullmatch, numbers))
+        if unclear and any("," in text for text in numbers):
+            raise ValueError(
+                f"the mark in {unclear[0]!r} could be for thousands or decimals. "
+                "Use a point for decimals, and nothing for thousands."
+            )
+        return {text: _number(text) for text in counts}
+    if not declared and 2 * len(numbers) > len(counts):
+        stray = next(text for text in counts if text not in numbers)
         raise ValueError(
             f"most values are numbers, but {stray!r} is not. Fix it, or list `values`."
         )
-    first: dict[str, Any] = {}
-    for text in texts:
-        if first.setdefault(text.lower(), text) != text and not declared:
-            raise ValueError(
-                f"the values {first[text.lower()]!r} and {text!r} differ only in case. "
-                "Spell them alike, or list both under `values`."
-            )
-    return {text: text for text in texts}
+
+    def key(text: str) -> str:
+        word = normalize("NFKC", text).rstrip(".") or text
+        return word.casefold() if len(word) > 1 else word  # "a" and "A" may well be two values
+
+    usual: dict[str, str] = {}
+    for text in [*declared, *sorted(counts, key=lambda text: (-counts[text], len(text)))]:
+        usual.setdefault(key(text), text)
+    return {text: text if text in declared else usual[key(text)] for text in counts}
+
+
+def _tidy(number: str) -> str:
+    return re.sub(r"(?<=\d) (?=\d{3})", "", normalize("NFKC", number)).replace("−", "-")
 
 
 def _position(text: str | None) -> Position:
@@ -134,11 +153,7 @@ def _position(text: str | None) -> Position:
 
 
 def _number(text: str) -> int | float:
-    if not _NUMBER.fullmatch(text):
+    if not _NUMBER.fullmatch(_tidy(text)):
         raise ValueError(f"{text!r} is not a number.")
-    if re.fullmatch(r"[-+−]?[1-9]\d{0,2},\d{3}", text):
-        raise ValueError(
-            f"the comma in {text!r} could mark thousands or decimals. Use a point, or no mark."
-        )
-    number = float(text.replace(",", ".").replace("−", "-"))
+    number = float(_tidy(text).replace(",", "."))
     return int(number) if number.is_integer() else number
