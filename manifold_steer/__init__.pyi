@@ -1,10 +1,11 @@
 from . import concepts, signals, worlds
-from .api import compare, features, fit, move, scan, steer, steering, tune, wrap
+from .api import compare, features, fit, move, scan, steer, steering, sweep, tune, wrap
 from .concepts import Concept
 from .evaluation.cloud import score
 from .evaluation.comparison import Comparison
 from .evaluation.isometry import isometry
 from .evaluation.topology import discover
+from .evaluation.tracking import Tracker, track
 from .steering.manifold import Manifold
 from .steering.processes import alone
 from .steering.pullback import Pullback
@@ -16,6 +17,7 @@ __all__ = [
     "Concept",
     "Manifold",
     "Pullback",
+    "Tracker",
     "Trajectory",
     "alone",
     "compare",
@@ -31,6 +33,8 @@ __all__ = [
     "signals",
     "steer",
     "steering",
+    "sweep",
+    "track",
     "tune",
     "worlds",
     "wrap",

@@ -21,8 +21,10 @@ from manifold_steer.steering.steer import Trajectory
 
 if TYPE_CHECKING:  # these import pandas, which steering alone does not need
     from manifold_steer.evaluation.comparison import Comparison
+    from manifold_steer.evaluation.instrument import Factors
     from manifold_steer.evaluation.move import Move
     from manifold_steer.evaluation.scan import Scan
+    from manifold_steer.evaluation.survey import Survey
 
 
 def wrap(
@@ -115,6 +117,29 @@ def scan(
     from manifold_steer.evaluation import scan
 
     return scan.scan(Fitting(adapt(model), concept, **options), layers, seed)
+
+
+def sweep(
+    model: Any,
+    factors: "Factors" = ("phase", "frequency", "slope", "sine_amplitude", "spike_time_frac"),
+    *,
+    steer: bool = True,
+    **options: Any,
+) -> "Survey":
+    """Score the geometry and a linear probe of each factor, at each layer of a time-series model.
+
+    Args:
+        factors: "phase", "frequency", "slope" or "torus", which suit forecasts; a parameter of
+            `signals`, or two joined by "+"; or a `Sweep`. A dict gives them names.
+        steer: also `scan` and steer each factor that can be read from the model's forecast.
+        options: `layers`; the `length`, `steps` and `noise` of sweeps given by name; the `samples`
+            for each probe; `collapse_below`, as in `score`; and `seed`.
+    """
+    from manifold_steer.evaluation.instrument import Instrument
+    from manifold_steer.evaluation.survey import survey
+
+    instrument = Instrument(factors, **options)  # first, so that a bad name loads no model
+    return survey(adapt(model), instrument, steer)
 
 
 def steer(
@@ -253,8 +278,8 @@ def tune(
     manifold: Manifold,
     inputs: Any,
     *,
-    penalties: Sequence[float] = (1.0, 0.3, 0.1),
-    steps: int = 80,
+    penalties: Sequence[float] = (0.3, 0.1, 0.03),
+    steps: int = 50,
     seed: int = 0,
 ) -> Manifold:
     """Adjust a manifold so that the outputs along it follow its behavior manifold.

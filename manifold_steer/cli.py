@@ -4,11 +4,12 @@ import sys
 from dataclasses import KW_ONLY, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
 import manifold_steer as ms
+from manifold_steer import limits
 from manifold_steer.files import check_suffix
 
 app = App(
@@ -86,6 +87,7 @@ def compare(
     """
     if manifold and (layer is not None or job.concept != Job.concept):
         raise ValueError("A saved manifold has its own concept and layer, so give neither.")
+    limits.count("pairs", pairs, 1), limits.count("waypoints", waypoints, 2, limits.WAYPOINTS)
     source: Any = ms.load(manifold) if manifold else job.examples()
     path = job.output(out or (manifold and Path(f"{manifold.stem}.html")), "", *_RESULTS)
     if not source.held_out:
@@ -124,6 +126,56 @@ def scan(job: Job = Job(), *, out: Path | None = None) -> None:
     path, concept = job.output(out, "-scan", *_RESULTS), job.examples()
     result = ms.scan(job.wrapped(), concept)
     print(f"{result}\n\nWrote {result.save(path)}")
+
+
+@app.command
+def world(*, seed: int = 0, device: str | None = None, out: Path = Path("world.html")) -> None:
+    """Steer the car in a Mountain Car world model, which the first run trains and caches.
+
+    Args:
+        seed: Of the model and its episodes.
+        device: Such as cpu or cuda:0. By default the GPU, if there is one.
+        out: An .html file.
+    """
+    check_suffix(out, ".html")
+    from manifold_steer.worlds.tour import tour
+
+    result = tour(ms.worlds.mountain_car(seed, device=device), out, seed=seed)
+    print(f"{result}\n\nWrote {out}")
+
+
+@app.command
+def sweep(
+    model: str = "amazon/chronos-bolt-tiny",
+    factors: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    *,
+    layers: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
+    length: int = 256,
+    steps: int | None = None,
+    samples: int = 1024,
+    steer: Annotated[bool, Parameter(negative="--no-steer")] = True,
+    device: str | None = None,
+    out: Path = Path("sweep.html"),
+) -> None:
+    """Show which factors of a signal a time-series model holds, in what shape, and where.
+
+    Args:
+        model: A forecaster's Hugging Face name or folder.
+        factors: phase, frequency, slope, torus, or any parameter, such as spike_time_frac.
+            By default the first three, sine_amplitude and spike_time_frac.
+        layers: Blocks, counted from 0. By default all, and the embedding.
+        length: Of each series.
+        steps: Along each sweep.
+        samples: The random series for each probe.
+        steer: Also test where each factor can be written. This takes most of the time.
+        device: Such as cpu or cuda:0. By default the GPU, if there is one.
+        out: An .html page, with its table beside it as .csv; or a .csv or .json table alone.
+    """
+    paths = [out, out.with_suffix(".csv")] if check_suffix(out, *_RESULTS) == ".html" else [out]
+    named = [[name for names in factors for name in names.split(",")]] if factors else []
+    sizes: dict[str, Any] = {"length": length, "steps": steps, "samples": samples}
+    result = ms.sweep(ms.wrap(model, device=device), *named, layers=layers, steer=steer, **sizes)
+    print(f"{result}\n\nWrote {' and '.join(str(result.save(path)) for path in paths)}")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -15,6 +15,8 @@ from manifold_steer.geometry.domain import Domain
 
 PENALTIES = tuple(10.0**power for power in range(-8, 5))
 """In units of the mean eigenvalue, so that a probe does not depend on the features' scale."""
+HIGH, ORGANISED = 0.5, 0.9
+"""The least R² of a high probe, and the least order of an organised cloud."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,13 +209,15 @@ class Quadrant(NamedTuple):
         return f"probe {self.probe}, geometry {self.geometry}"
 
 
-def quadrant(
-    probe: float, scores: Mapping[str, Any], *, high: float = 0.5, organised: float = 0.9
-) -> Quadrant:
-    """Place a factor by its probe's R² and by the `score` of its sweep.
-
-    The geometry is organised if it keeps order in straight lines, along the graph, or locally.
-    """
+def order(scores: Mapping[str, Any]) -> float | None:
+    """How well a cloud keeps order at best: in straight lines, along the graph, or locally."""
     keys = ("spearman_latent_vs_linear", "spearman_latent_vs_geodesic", "trustworthiness")
-    ordered = any(scores[key] is not None and scores[key] >= organised for key in keys)
+    return max((scores[key] for key in keys if scores[key] is not None), default=None)
+
+
+def quadrant(
+    probe: float, scores: Mapping[str, Any], *, high: float = HIGH, organised: float = ORGANISED
+) -> Quadrant:
+    """Place a factor by its probe's R² and by the `order` in the `score` of its sweep."""
+    ordered = (best := order(scores)) is not None and best >= organised
     return Quadrant("high" if probe >= high else "low", "organised" if ordered else "collapsed")
