@@ -11,7 +11,7 @@ $(1)/bin/python -m pip install -q $(2)
 touch $@
 endef
 
-.PHONY: demo test test-slow test-remote test-lens2 test-lens4 lint bench
+.PHONY: demo test test-slow test-remote test-lens2 test-lens4 test-toto test-moment lint bench
 
 demo: $(VENV)/.core
 	$(BIN)/manifold-steer compare
@@ -27,6 +27,14 @@ test-remote: $(VENV)/.all
 
 test-lens2 test-lens4: test-%: .venv-%/.ready
 	.venv-$*/bin/pytest -q tests/test_transformer_lens.py
+
+test-toto: .venv-toto/.toto
+	.venv-toto/bin/pytest -q --noconftest tests/test_toto.py
+
+# Under its own pins, and then beside this project's versions.
+test-moment: .venv-moment/.moment $(VENV)/.all
+	.venv-moment/bin/pytest -q --noconftest tests/test_moment.py
+	PYTHONPATH=.venv-moment/alone $(BIN)/pytest -q --noconftest tests/test_moment.py
 
 lint: $(VENV)/.all
 	$(BIN)/ruff check .
@@ -47,3 +55,15 @@ $(VENV)/.all: pyproject.toml constraints.txt
 .PRECIOUS: .venv-%/.ready
 .venv-%/.ready: pyproject.toml tests/environments/%.txt
 	$(call install,.venv-$*,-r tests/environments/$*.txt -e . pytest hypothesis)
+
+# toto-2 declares Python 3.12, and runs on 3.11.
+.venv-toto/.toto: .venv-toto/.ready
+	$(call install,.venv-toto,--no-deps --ignore-requires-python toto-2==2.0.0 dd-unit-scaling==0.1.0)
+
+.venv-moment/.ready: pyproject.toml tests/environments/moment.txt
+	$(call install,.venv-moment,-r tests/environments/moment.txt)
+
+.venv-moment/.moment: .venv-moment/.ready
+	.venv-moment/bin/python -m pip install -q --no-deps -e .
+	.venv-moment/bin/python -m pip install -q --no-deps --upgrade --target .venv-moment/alone momentfm==0.1.4
+	touch $@

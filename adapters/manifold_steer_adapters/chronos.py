@@ -86,19 +86,11 @@ class Chronos2(Chronos):
     """After the register comes a token for each patch of the forecast, and the site holds those."""
 
     usual = 64  # its pipeline's own 1,024 would make most of a short series' site the forecast
+    forecast_tokens = True
 
     @property
     def arguments(self) -> dict[str, Any]:
         return {"num_output_patches": math.ceil(self.horizon / self.config.output_patch_size)}
-
-    def suited(self, facts: Any, example: Any) -> Self:
-        other = super().suited(facts, example)
-        if str(other.horizon) != facts.get("horizon", str(other.horizon)):
-            raise ValueError(
-                f"The manifold was fitted with horizon={facts['horizon']}, not {other.horizon}, "
-                "and the forecast's tokens are part of Chronos-2's site."
-            )
-        return other
 
     def pooling(self) -> Self:
         other = super().pooling()

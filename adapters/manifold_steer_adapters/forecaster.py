@@ -30,6 +30,7 @@ class Forecaster(Module):
     baselines = ("linear", "pooled", "probe", "jacobian", "off-manifold", "shuffled", "unsteered")
     effort = (6, 9, 4)  # each waypoint runs every token again
     usual: int | None = None
+    forecast_tokens = False  # whether its site holds a token for each patch of the forecast
 
     def __init__(
         self,
@@ -82,8 +83,14 @@ class Forecaster(Module):
     def suited(self, facts: Mapping[str, str], example: Item) -> Self:
         other = copy(self)
         other.length = example.size
+        fitted = int(facts.get("horizon", self.horizon))
         if not self._chosen:
-            other.horizon = int(facts.get("horizon", self.horizon))
+            other.horizon = fitted
+        elif self.forecast_tokens and fitted != self.horizon:
+            raise ValueError(
+                f"The manifold was fitted with horizon={fitted}, not {self.horizon}, "
+                f"and the forecast's tokens are part of the site in {self.name}."
+            )
         return other
 
     def check_length(self, length: int) -> None:
@@ -92,6 +99,11 @@ class Forecaster(Module):
                 f"The manifold belongs to series of {self.length} samples, and this one has "
                 f"{length}. Cut it to the last {self.length}, or fit at its length."
             )
+
+    def check_padded_length(self, length: int) -> None:
+        """As `check_length`, for a model whose user does the padding."""
+        if self.length and length != self.padded(torch.zeros(1, self.length)).shape[1]:
+            self.check_length(length)
 
     def encode(self, inputs: Sequence[Any], position: Position) -> list[Item]:
         if position is not None:
@@ -121,10 +133,13 @@ class Forecaster(Module):
         quantiles = self.quantiles(batch)[..., : self.horizon].float()
         return read(batch, quantiles, self.levels, readout.about if readout else {})
 
+    def padded(self, batch: Tensor) -> Tensor:
+        """`[row, time]`, with NaN at the start up to a whole number of patches."""
+        return nn.functional.pad(batch, (-batch.shape[1] % self.patch, 0), value=torch.nan)
+
     def observed(self, batch: Tensor) -> Tensor:
-        """`[row, patch]`: whether a patch holds any sample. A short one is padded at the start."""
-        padded = nn.functional.pad(~batch.isnan(), (-batch.shape[1] % self.patch, 0))
-        return padded.unflatten(1, (-1, self.patch)).any(-1)
+        """`[row, patch]`: whether a patch holds any sample."""
+        return ~self.padded(batch).isnan().unflatten(1, (-1, self.patch)).all(-1)
 
     def pool(self, h: Tensor, batch: Tensor) -> Tensor:
         valid = self.valid(batch).to(h.device)[..., None]

@@ -41,6 +41,10 @@ def _model(name: str, device: str, written: int | None) -> Any:
             return _extra("chronos").load(name, device)
         if config.get("model_type") == "timesfm":
             return _extra("timesfm").load(name, device)
+        if "num_variate_layers_per_group" in config:
+            return _extra("toto2", "toto").load(name, device)
+        if "t5_config" in config and "patch_len" in config:
+            return import_module("manifold_steer_adapters.momentfm").load(name, device)
         # Half precision is slow on a CPU, and too coarse for small models.
         dtype = torch.float32 if device == "cpu" else "auto"
         return AutoModelForCausalLM.from_pretrained(
@@ -52,7 +56,7 @@ def _model(name: str, device: str, written: int | None) -> Any:
         ) from error
 
 
-def _extra(name: str) -> Any:
+def _extra(name: str, extra: str | None = None) -> Any:
     """A backend's adapter, or the command that installs the backend."""
-    require(name, name)
+    require(name, extra or name)
     return import_module(f"manifold_steer_adapters.{name}")
