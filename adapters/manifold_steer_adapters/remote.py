@@ -18,7 +18,7 @@ from manifold_steer.steering.adapter import Adapter, Change, Item, Layer, Output
 from manifold_steer.steering.sweep import Sweeper, capture
 from manifold_steer.steering.writes import Edit
 from manifold_steer_adapters import huggingface, remote_jobs
-from manifold_steer_adapters.remote_request import JobFailed, request
+from manifold_steer_adapters.remote_request import ModelRefused, request
 
 
 class Remote(Adapter):
@@ -108,7 +108,7 @@ class Remote(Adapter):
         """A model that rejects a shortcut ends the whole request, so ask again without any."""
         try:
             return request(self.model, job, self._plan, *arguments)
-        except JobFailed:
+        except ModelRefused:
             if not self._plan.shortcuts:
                 raise
         plain = replace(self._plan, shortcuts=False)

@@ -93,7 +93,9 @@ class Relay(nn.Module):
         if past is not None and not self.plan.shortcuts:
             raise NotImplementedError("This model has refused a cache or a 4-D mask before.")
         result = SimpleNamespace(logits=None, past=None, stopped=False)
-        with self.model.trace(**inputs):
+        with self.model.trace(input_ids=inputs["input_ids"][:1, :1].clone()):
+            # Given to the trace itself, these would be collated, which a mask by layer type fails.
+            self.model.inputs = ((), inputs)
             self._pass_through(result)
         if past is not None:  # the model filled a copy, in another process
             vars(past).update(vars(result.past))

@@ -24,8 +24,8 @@ CustomCloudPickler.dispatch_table = CustomCloudPickler.dispatch_table.new_child(
 )
 
 
-class JobFailed(RuntimeError):
-    """The job reached the model, and raised an error there."""
+class ModelRefused(RuntimeError):
+    """The model's own code raised an error, and not the server round it."""
 
 
 def request(model: Any, job: Callable[..., Any], *arguments: Any) -> Any:
@@ -73,7 +73,8 @@ def _explained(message: str, name: str, host: str) -> Exception:
             f"{name} ran out of memory on {host}. Send smaller batches, as with "
             f"ms.wrap(model, remote=True, memory=2**26), or shorter prompts. ({causes[-1]})"
         )
-    return JobFailed(f"The request for {name} failed on {host}: {causes[-1]}")
+    kind = ModelRefused if re.search(r"/transformers(_modules)?/", message) else RuntimeError
+    return kind(f"The request for {name} failed on {host}: {causes[-1]}")
 
 
 def _lost(host: str, error: object) -> ConnectionError:

@@ -33,6 +33,13 @@ def client():
         yield nnsight
 
 
+@pytest.fixture
+def trusted(client, monkeypatch):
+    """The server's other mode, which runs a request beside the weights and starts at once."""
+    request = client.schema.request.RequestModel
+    monkeypatch.setattr(request, "metadata", request.model_dump_json)
+
+
 @pytest.fixture(scope="session")
 def remote(client):
     return ms.wrap("gpt2", remote=True)
@@ -66,6 +73,7 @@ def traffic(client, monkeypatch):
     seen, send, finalize = Traffic(), RemoteBackend.send, RemoteBackend.finalize
 
     def sending(backend, request, blob):
+        assert b"CodeType" not in blob  # bytecode would tie the server to our version of Python
         seen.requests += 1
         seen.sent += len(blob)
         return send(backend, request, blob)

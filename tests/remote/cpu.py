@@ -1,10 +1,12 @@
 """The two actors that let NDIF's own server run with no GPU and no Hub."""
 
 import json
+from functools import partial, partialmethod
 
 import ray
 import torch
 from ndif.services.ray.deployments.controller.controller import _ControllerActor
+from ndif.services.ray.sandbox import host
 from ndif.services.ray.sandbox.model import SandboxModelDeployment
 from nnsight.modeling.huggingface import HuggingFaceModel
 
@@ -24,6 +26,9 @@ class Model(SandboxModelDeployment):
     def load_from_disk(self):
         """A key that names a revision is served in bfloat16, so one server has both dtypes."""
         torch.cuda.synchronize = lambda: None
+        # A busy machine takes more than the usual 30 s to start a sandbox.
+        host.spawn = partial(host.spawn, timeout=300)
+        host.Pool.acquire = partialmethod(host.Pool.acquire, timeout=300)
         half = json.loads(self.model_key.partition(":")[2])["revision"]
         dtype = torch.bfloat16 if half else torch.float32
         model = HuggingFaceModel.from_model_key(

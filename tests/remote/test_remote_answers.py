@@ -72,7 +72,7 @@ def test_a_full_sized_compare_is_one_request_of_under_2_mb(remote, traffic, mont
     assert traffic.returned < 2e6
 
 
-def test_every_row_of_compare_matches(remote, traffic, gpt2, months):
+def test_every_row_of_compare_matches(trusted, remote, traffic, gpt2, months):
     options = {"prompts": 4, "pairs": 2, "waypoints": 8, "write": "shift"}
     ours, theirs = (ms.compare(m, months, **options).table for m in (remote, gpt2))
     assert traffic.requests == 2
@@ -81,14 +81,14 @@ def test_every_row_of_compare_matches(remote, traffic, gpt2, months):
     )
 
 
-def test_scan_matches(remote, traffic, gpt2):
+def test_scan_matches(trusted, remote, traffic, gpt2):
     ours, theirs = (ms.scan(m, ms.concepts.weekdays(), layers=[1, 10]) for m in (remote, gpt2))
     assert traffic.requests == 3 + 2
     assert ours.layer == theirs.layer
     close(*(torch.tensor(s.table.iloc[:, :3].values) for s in (ours, theirs)), 1e-3)
 
 
-def test_work_past_the_stated_size_is_split(remote, traffic, gpt2, months):
+def test_work_past_the_stated_size_is_split(trusted, remote, traffic, gpt2, months):
     narrow = ms.wrap(remote.model, remote=True, request_bytes=7000)
     items = narrow.encode(PROMPTS, None)
     (ours,), (theirs,) = (capture(m, items, [3])[0] for m in (narrow, ms.wrap(gpt2)))
@@ -151,7 +151,7 @@ def test_the_example(client, traffic, monkeypatch, capsys):
     assert traffic.requests == 4
 
 
-def test_the_command(traffic, tmp_path):
+def test_the_command(trusted, traffic, tmp_path):
     main(
         [
             "fit",
