@@ -1,10 +1,13 @@
 """Every figure in docs/world.md: python benchmarks/world.py [SECTION ...]
 
-The sections are prediction, steering, velocity, stages, isometry and pullback. Models that are not
-in the cache are trained first.
+The sections are the functions in `SECTIONS`. Models that are not in the cache are trained first, so
+with an empty XDG_CACHE_HOME, `command` times a first run.
 """
 
+import os
+import subprocess
 import sys
+import tempfile
 from functools import cache
 
 import pandas as pd
@@ -21,6 +24,15 @@ SEEDS = (0, 1, 2)
 def fitted(seed: int, residual: str = "scene") -> tuple[worlds.WorldModel, ms.Manifold]:
     model = worlds.mountain_car(seed, residual=residual, device="cpu")
     return model, ms.fit(model, worlds.position(seed=seed), "encoder")
+
+
+def command() -> pd.DataFrame:
+    """Seconds for `manifold-steer world`, from start to exit."""
+    with tempfile.TemporaryDirectory() as folder:
+        before = os.times()
+        subprocess.run(["manifold-steer", "world"], cwd=folder, check=True, capture_output=True)
+        _, _, user, system, wall = (b - a for a, b in zip(before, os.times(), strict=True))
+    return pd.DataFrame([{"cpu": user + system, "wall": wall}])
 
 
 @torch.no_grad()
@@ -70,8 +82,11 @@ def velocity() -> pd.DataFrame:
     """Set each unseen clip's velocity to -0.02 and to 0.02, and roll six frames forward."""
     rows = {}
     for seed in SEEDS:
-        model = worlds.mountain_car(seed, device="cpu")
-        surface = ms.fit(model, worlds.position_velocity(seed=seed), "state")
+        model, concept = (
+            worlds.mountain_car(seed, device="cpu"),
+            worlds.position_velocity(seed=seed),
+        )
+        surface = ms.fit(model, concept, "state")
         clips = worlds.clips(worlds.unseen(seed=seed), 100, 3, seed=seed)
         coast = torch.tensor([1])
         inputs = [(clip.frames, torch.cat([clip.actions, coast])) for clip in clips]
@@ -80,17 +95,21 @@ def velocity() -> pd.DataFrame:
         natural = worlds.car_position(model(clips.frames, clips.actions)[0][:, -1].detach())
         right = ((places[..., -1] - places[..., 0]) * torch.tensor([-1, 1]) > 0).all(1)
         shift = (places[..., 0] - natural[:, None]).abs()
-        rows[seed] = {
-            "both_ways_right": int(right.sum()),
-            "of": len(right),
-            "start_shift_mean": float(shift.mean()),
-            "start_shift_most": float(shift.max()),
-            "ends_apart_mean": float(places[..., -1].diff().mean()),
-            "velocity_error": float((run.reached - run.coordinates)[..., 1].abs().mean()),
-        }
-        if not right.all():
-            print(f"Seed {seed} failed from", natural[~right].sort().values.numpy().round(2))
-    return pd.DataFrame(rows).T
+        # At the wall and near the flag, no episode shows the car going both ways this fast.
+        x, v = torch.tensor([label for _, label in concept.examples]).T
+        low = max(x[v <= -0.02].min(), x[v >= 0.02].min())
+        high = min(x[v <= -0.02].max(), x[v >= 0.02].max())
+        both = (low <= natural) & (natural <= high)
+        for name, some in ((f"{low:.2f} to {high:.2f}", both), ("elsewhere", ~both)):
+            rows[seed, name] = {
+                "both_ways_right": int(right[some].sum()),
+                "of": int(some.sum()),
+                "start_shift_mean": float(shift[some].mean()),
+                "start_shift_most": float(shift[some].max()),
+                "ends_apart_mean": float(places[some, :, -1].diff().mean()),
+                "velocity_error": float((run.reached - run.coordinates)[some, :, 1].abs().mean()),
+            }
+    return pd.DataFrame(rows).T.rename_axis(["seed", "starts"])
 
 
 def stages() -> pd.DataFrame:
@@ -122,17 +141,31 @@ def pullback() -> pd.DataFrame:
         for bins, controls in ((100, 31), (400, 16)):
             paper = ms.fit(believing, concept, "encoder", bins=bins)
             alphas = (0, 2, 5, 10, 50) if (seed, bins) == (0, 400) else (50,)
-            table = worlds.pullback_sweep(
-                model, believing, paper, alphas=alphas, controls=controls, seed=seed
+            tables[bins, seed] = summary(
+                worlds.pullback_sweep(
+                    model, believing, paper, alphas=alphas, controls=controls, seed=seed
+                )
             )
-            nearer = table["to_spline"].lt(table["to_spline"]["linear"], level="pair")
-            means = table.groupby("path", sort=False).mean()
-            tables[bins, seed] = means.assign(nearer_than_chord=nearer.groupby("path").sum())
     return pd.concat(tables, names=["bins", "seed"])
 
 
+def pixel_pullback() -> pd.DataFrame:
+    """The pullback through the decoder, to behavior read from pixels: seed 0, 5 pairs."""
+    model, manifold = fitted(0)
+    return summary(worlds.pullback_sweep(model, model, manifold, alphas=(50,), pairs=5))
+
+
+def summary(table: pd.DataFrame) -> pd.DataFrame:
+    nearer = table["to_spline"].lt(table["to_spline"]["linear"], level="pair")
+    means = table.groupby("path", sort=False).mean()
+    return means.assign(nearer_than_chord=nearer.groupby("path").sum())
+
+
+SECTIONS = (command, prediction, steering, velocity, stages, isometry, pullback, pixel_pullback)
+
+
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (prediction, steering, velocity, stages, isometry, pullback)}
+    sections = {f.__name__: f for f in SECTIONS}
     for name in sys.argv[1:] or sections:
         table = sections[name]().to_string(float_format="{:.4f}".format)
         print(f"\n{name}: {sections[name].__doc__}\n{table}", flush=True)

@@ -25,7 +25,9 @@ def adapt(
     if options.keys() & {"encoder", "cell", "decoder"}:
         from manifold_steer_adapters.recurrent import Recurrent
 
-        return Recurrent(model, readout=readout, **options, **{"layers": layers} if layers else {})
+        if layers is not None:
+            raise ValueError("A recurrent model takes no layers: its sites are named.")
+        return Recurrent(model, readout=readout, **options)
     if options.keys() - {"tokenizer"}:
         raise ValueError(f"A plain module takes no {', '.join(options.keys() - {'tokenizer'})}.")
     return Module(model, hooks.find_blocks(model, layers), readout, options.get("tokenizer"))

@@ -73,8 +73,8 @@ class Recurrent(Module):
             parts = x if isinstance(x, tuple) else (x,)
             if len(parts) not in (1, 2) or not all(getattr(part, "ndim", 0) for part in parts):
                 raise ValueError(
-                    f"Input {i} must be observations [step, ...] or a tuple of observations and "
-                    f"actions, each a tensor, not {x!r:.60}."
+                    f"Input {i} must be observations [step, ...], or a tuple of those and actions "
+                    "[step, ...], as tensors. Put a single input in a list."
                 )
             clip = tuple(torch.as_tensor(part).detach() for part in parts)
             steps = len(clip[0])

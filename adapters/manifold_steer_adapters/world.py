@@ -13,7 +13,7 @@ from manifold_steer_adapters.recurrent import Recurrent
 def adapt(model: Any, **options: Any) -> Adapter | None:
     if not isinstance(model, WorldModel):
         return None
-    parts = {"encoder": model.encoder, "cell": model.cell}
+    parts: dict[str, Any] = {"encoder": model.encoder, "cell": model.cell}
     if "decoder" in options:  # whatever that gives, it need not be frames
         return Recurrent(model, **parts | options)
     # The encoder never saw a pixel outside [0, 1], and a roll-out feeds it these frames.

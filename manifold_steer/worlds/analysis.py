@@ -10,7 +10,6 @@ from manifold_steer import api, limits
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.geometry.simplex import cheapest
 from manifold_steer.steering.adapter import Adapter
-from manifold_steer.steering.features import features
 from manifold_steer.steering.manifold import Manifold
 from manifold_steer.steering.pullback import Pullback
 from manifold_steer.worlds.concepts import unseen
@@ -61,7 +60,7 @@ def beliefs(
 
 def pullback_sweep(
     model: WorldModel,
-    believing: Adapter,
+    believing: Adapter | WorldModel,
     paper: Manifold,
     *,
     alphas: Sequence[float] = (0, 2, 5, 10, 50),
@@ -71,8 +70,9 @@ def pullback_sweep(
 ) -> "pd.DataFrame":
     """How near the chord, the manifold and the pullback at each alpha stay to the manifold.
 
-    `believing` is from `beliefs`, and `paper` is fitted on it. Each pullback has 31 waypoints
-    on a spline through `controls` free vectors, so 31 frees them all, as in the paper.
+    `believing` is from `beliefs`, or is the model itself to pull back through its pixels, and
+    `paper` is fitted on it. Each pullback has 31 waypoints on a spline through `controls` free
+    vectors, so 31 frees them all, as in the paper.
 
     There is a row for each path and pair. Its columns are means over the waypoints:
 
@@ -86,7 +86,7 @@ def pullback_sweep(
     start, end = torch.tensor(ends, dtype=torch.float64).T
     inputs = [paper.held_out[i % len(paper.held_out)][0] for i in range(pairs)]
     frames = clips(unseen(seed=seed), 1000, 1)
-    real = features(believing, zip(frames.frames, frames.actions, strict=True), ["encoder"])[
+    real = api.features(believing, zip(frames.frames, frames.actions, strict=True), ["encoder"])[
         "encoder"
     ]
     arms: dict[str, Any] = {"linear": "linear", "manifold": "manifold"}
@@ -113,9 +113,8 @@ def stages(model: Any, concept: Concept, *, seed: int = 0) -> "pd.DataFrame":
     """Each axis of a concept at the encoder, then in the state: where is it there, and where not?
 
     - probe_r2: of a ridge probe, on examples that it was not fitted to.
-    - the rest: `ms.score` of the examples in 100 bins along that axis. Rank correlations say how
-      well straight and along-the-curve distances keep the order, and `between_to_within_snr` how
-      far the bins stand apart beside all else that varies.
+    - the rest: `ms.score` of the examples in 100 bins along that axis, which says how well
+      straight and along-the-curve distances keep the order.
     """
     import pandas as pd
 
@@ -125,11 +124,11 @@ def stages(model: Any, concept: Concept, *, seed: int = 0) -> "pd.DataFrame":
     if concept.values is not None or "circle" in concept.domain.kinds:
         raise ValueError(f"stages needs a continuous concept on lines, not {concept}.")
     inputs, labels = zip(*concept.examples, strict=True)
-    sites = features(api.wrap(model), inputs, ["encoder", "state"])
+    sites = api.features(model, inputs, ["encoder", "state"])
     truth = torch.tensor(labels).reshape(len(labels), -1)
     names = concept.axes or [f"axis {i}" for i in range(truth.shape[1])]
     probes = probe_parameters(sites, truth, names, seed=seed).set_index(["layer", "target"])
-    kept = ("spearman_latent_vs_linear", "spearman_latent_vs_geodesic", "between_to_within_snr")
+    kept = ("spearman_latent_vs_linear", "spearman_latent_vs_geodesic")
     rows = {}
     for site, points in sites.items():
         for name, axis in zip(names, truth.T, strict=True):
