@@ -43,10 +43,10 @@ INTERIOR = {"weekdays": 4, "months": 1, "letters": 1, "grid": 1}
 
 
 def measure(
-    model: Any, task: str, layer: int, pairs: int, prompts: int, walks: int, steps: int
+    model: Any, task: str, layer: int, pairs: int, prompts: int, walks: int, length: int, steps: int
 ) -> dict[str, Any]:
     if task in ("grid", "cylinder"):
-        concept = getattr(ms.concepts, task)(walks=walks, length=min(2048, model.context))
+        concept = getattr(ms.concepts, task)(walks=walks, length=length, read=1)
         manifold, inputs = ms.fit(model, concept, layer), []
     else:
         split = getattr(ms.concepts, task)("paper")
@@ -97,6 +97,7 @@ def main(
     pairs: int = 50,
     prompts: int = 16,
     walks: int = 1000,
+    walk_length: int = 2048,
     pullback_steps: int = 250,
 ) -> None:
     """The defaults are the paper's. The layer is 28 of 32, or the same share of another depth.
@@ -106,7 +107,7 @@ def main(
     wrapped, rows = ms.wrap(model, remote=remote), []
     layer = wrapped.depth * 28 // 32 if layer is None else layer
     for task in tasks:
-        ours = measure(wrapped, task, layer, pairs, prompts, walks, pullback_steps)
+        ours = measure(wrapped, task, layer, pairs, prompts, walks, walk_length, pullback_steps)
         for score, published in PUBLISHED[task].items():
             here = "{:.3f} / {:.3f}".format(*ours[score]) if score in ours else "not run"
             rows.append((task, score, here, "{} / {}".format(*published)))

@@ -157,6 +157,20 @@ def test_beams_of_a_prompt_share_its_target(tiny, days):
     assert beams(prompts, to) == beams(prompts[:1], to[0]) + beams(prompts[1:], to[1])
 
 
+def test_a_static_cache_hides_the_padding_but_positions_still_count_real_tokens():
+    model = ms.wrap(small.model("llama"), small.tokenizer())
+    manifold = ms.fit(model, ms.concepts.weekdays(), 0)
+    prompts = ["Today is", "Games will be played Friday and"]
+    batch = small.tokenizer()(prompts, padding=True, padding_side="left", return_tensors="pt")
+
+    def logits(cache):
+        options = {"output_logits": True, "return_dict_in_generate": True, "max_new_tokens": 2}
+        with ms.steering(model, manifold, to="Friday", positions=1):
+            return model.model.generate(**batch, cache_implementation=cache, **options).logits
+
+    torch.testing.assert_close(logits("static"), logits("dynamic"), atol=1e-4, rtol=0)
+
+
 def test_a_folder_is_a_model(tmp_path, days, tiny):
     torch.testing.assert_close(
         steered(small.saved(tmp_path), days).probs, steered(tiny, days).probs

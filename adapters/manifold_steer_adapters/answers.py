@@ -27,7 +27,7 @@ class AnswerTree:
         if len(self.nodes) > MAX_NODES:
             raise ValueError(
                 f"Scoring these {len(answers)} values whole takes {len(self.nodes)} further tokens "
-                f"for each prompt, and the limit is {MAX_NODES}. Use fewer or shorter values."
+                f"for each prompt, and the limit is {MAX_NODES}. Use fewer values, or bins=."
             )
         node = {prefix: i for i, prefix in enumerate(self.nodes)}
         edges = sorted({tokens[: i + 1] for tokens in owners for i in range(len(tokens))})

@@ -46,6 +46,7 @@ class Writer:
         self.real: Tensor | None = None  # [row, token]: False at padding
         self.cached = 0
         self._generating = False
+        self._mask: Tensor | None = None  # as given to `generate`, which may pass on another form
         self._chosen: Tensor | None = None  # [row, token], over the prompt
 
     def generating(self, owner: Any) -> AbstractContextManager[None]:
@@ -57,10 +58,11 @@ class Writer:
             if used := [name for name in _UNSUPPORTED if kwargs.get(name) is not None]:
                 raise ValueError(f"Steering does not work with {used[0]}.")
             outer, self._generating, self._chosen = self._generating, True, None
+            self._mask = kwargs.get("attention_mask")
             try:
                 return inner(*args, **kwargs)
             finally:
-                self._generating, self._chosen = outer, None
+                self._generating, self._chosen, self._mask = outer, None, None
 
         return hooks.patched(owner, "generate", generate)
 
@@ -82,11 +84,9 @@ class Writer:
 
     def _choose(self, batch: int, length: int) -> Tensor:
         """Positions count a row's real tokens, cached ones included."""
-        real = (
-            torch.ones(batch, self.cached + length, dtype=torch.bool)
-            if self.real is None
-            else self.real.cpu().bool()
-        )
+        real = self._mask if self.real is None else self.real
+        real = torch.ones(1, self.cached + length) if real is None else real.cpu()
+        real = real.bool().repeat_interleave(batch // len(real), dim=0)
         chosen = real.clone() if self.everywhere else torch.zeros_like(real)
         for row in range(batch):
             slots = real[row].nonzero()[:, 0]

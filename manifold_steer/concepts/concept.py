@@ -1,5 +1,6 @@
 """Labelled examples of one concept."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -81,17 +82,23 @@ class Concept:
 
     @classmethod
     def from_groups(
-        cls, groups: Sequence[Sequence[tuple[Any, Any]]], *args: Any, **options: Any
+        cls,
+        groups: Sequence[Sequence[tuple[Any, Any]]],
+        values: Iterable[Any] | None = None,
+        *args: Any,
+        **options: Any,
     ) -> "Concept":
         """A concept from examples listed by template or walk, with every fourth group held out.
 
-        A group stays in the fit if some value would otherwise have no example there.
+        A group stays in the fit if some listed value would otherwise have no example there.
         """
-        held = spare_groups([{plain(value) for _, value in group} for group in groups])
+        listed = values is not None or options.get("coordinates")
+        held = spare_groups([{plain(v) for _, v in group if listed} for group in groups])
         sides = [[i for i in range(len(groups)) if (i in held) == side] for side in (False, True)]
         fitted, aside = ([(i, example) for i in side for example in groups[i]] for side in sides)
         return cls(
             [example for _, example in fitted],
+            values,
             *args,
             groups=[i for i, _ in fitted],
             held_out=[example for _, example in aside],
@@ -134,18 +141,12 @@ class Concept:
 
 
 def spare_groups(labels: Sequence[set[Any]]) -> set[int]:
-    """Every fourth group (or the last of a few), but none that holds a value's last examples."""
-    holders: dict[Any, int] = {}
-    for group in labels:
-        for label in group:
-            holders[label] = holders.get(label, 0) + 1
-    # Continuous labels seldom repeat, and a spline bridges the ones that are missing.
-    repeated = sum(holders.values()) > 1.5 * len(holders) or not all(map(is_numeric, holders))
-    spare = set()
-    for i in range(min(3, len(labels) - 1), len(labels), 4):
-        if i > 0 and (not repeated or all(holders[label] > 1 for label in labels[i])):
+    """Every fourth group (or the last of a few), but none that holds a label's last examples."""
+    holders, spare = Counter(label for group in labels for label in group), set()
+    for i in range(max(1, min(3, len(labels) - 1)), len(labels), 4):
+        if all(holders[label] > 1 for label in labels[i]):
             spare.add(i)
-            holders.update({label: holders[label] - 1 for label in labels[i]})
+            holders.subtract(labels[i])
     return spare
 
 

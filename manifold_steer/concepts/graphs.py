@@ -30,7 +30,7 @@ class Graph(Concept):
     """A graph whose nodes are words. An input is a walk so far, and its value is the last node.
 
     The right answers are that node's neighbours. Walks are seeded, and step straight back only
-    from a dead end. Each position in a walk's second half is an example, and one pass reads them
+    from a dead end. Many positions of a walk are examples, and one pass reads them
     all. When fitted, words that are not single tokens of the model give way to ones that are.
 
     Args:
@@ -38,6 +38,7 @@ class Graph(Concept):
         coordinates: each node's place in the domain.
         walks: how many to fit on. Five more are held out.
         length: of each walk, in nodes.
+        read: how many of each walk's last positions are examples; by default half.
         words: those to choose from, in order.
     """
 
@@ -50,6 +51,7 @@ class Graph(Concept):
         *,
         walks: int = 12,
         length: int = 768,
+        read: int | None = None,
         seed: int = 0,
         words: Sequence[str] = _NOUNS,
         name: str = "graph",
@@ -57,7 +59,15 @@ class Graph(Concept):
     ) -> None:
         edges, self.words = list(edges), list(dict.fromkeys(words))
         walks, length = limits.count("walks", walks, 1), limits.count("length", length, 2)
-        options = {"walks": walks, "length": length, "seed": seed, "name": name, "axes": axes}
+        read = limits.count("read", length // 2 if read is None else read, 1, length)
+        options = {
+            "walks": walks,
+            "length": length,
+            "read": read,
+            "seed": seed,
+            "name": name,
+            "axes": axes,
+        }
         self._again = partial(Graph, edges, coordinates, domain, period, **options)  # type: ignore[arg-type]
         if len(self.words) < len(coordinates):
             raise ValueError(
@@ -79,7 +89,9 @@ class Graph(Concept):
         steps = [_walk(neighbours, length, generator) for _ in range(5 + walks)]
         late = [
             list(
-                islice(zip(accumulate(f" {w}" for w in walk), walk, strict=True), length // 2, None)
+                islice(
+                    zip(accumulate(f" {w}" for w in walk), walk, strict=True), length - read, None
+                )
             )
             for walk in steps
         ]

@@ -87,7 +87,8 @@ def scan(fitting: Fitting, layers: Sequence[Layer] | None, seed: int) -> Scan:
     )
     labels: list[set[Any]] = [set() for _ in range(max(groups) + 1)]
     for group, node in zip(groups, nodes.tolist(), strict=True):
-        labels[group].add(fitting.space.values[node])
+        if not fitting.space.continuous:  # there, a spline bridges the labels that are missing
+            labels[group].add(node)
     spare = spare_groups(labels)
     aside, rest = (
         [i for i, g in enumerate(groups) if (g in spare) == side] for side in (True, False)

@@ -29,7 +29,8 @@ def nearest(spline: "Spline", surface: Surface, points: Tensor, rounds: int = 12
     for chunk in flat.split(max(1, 2**21 // max(table.shape))):
         best = torch.addmm(halves, chunk - centre, (table - centre).T, alpha=-1).argmin(1)
         found.append(_descend(spline, surface, chunk, samples[best], table[best], rounds))
-    u = spline.low + spline.domain.wrap(torch.cat(found) - spline.low)
+    hair = 1e-6 * (spline.high - spline.low)  # so that a circle's first value is not its end
+    u = spline.low + (spline.domain.wrap(torch.cat(found) - spline.low + hair) - hair).clamp_min(0)
     return u.reshape(*points.shape[:-1], -1)
 
 

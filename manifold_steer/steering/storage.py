@@ -67,7 +67,10 @@ def load(path: str | Path) -> Manifold:
         )
     if metadata.get("checksum") != _checksum(metadata.get("manifold", ""), tensors):
         raise ValueError(f"{path} is damaged: its content does not match its checksum.")
-    return _unpack(json.loads(metadata["manifold"]), tensors)
+    try:
+        return _unpack(json.loads(metadata["manifold"]), tensors)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}.") from None
 
 
 def _checksum(header: str, tensors: dict[str, Tensor]) -> str:

@@ -116,7 +116,7 @@ def _split(
     reserved = {digest(x) for x, _ in manifold.held_out}
     usable = [i for i in spread(groups, len(groups), seed) if digest(inputs[i]) not in reserved]
     distinct = sorted({groups[i] for i in usable})
-    spare = {distinct[i] for i in spare_groups([{0}] * len(distinct))}
+    spare = {distinct[i] for i in spare_groups([set()] * len(distinct))}
     if not spare:
         raise ValueError(
             "tune needs inputs of at least two templates, besides the manifold's held-out ones, "
