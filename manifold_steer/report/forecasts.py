@@ -94,7 +94,7 @@ def forecasts(runs: Mapping[str, Trajectory], natural: Outputs | None = None, ro
     values = torch.cat([x.flatten() for x in drawn])
     low, high = values[values.isfinite()].aminmax()
     figure.update_yaxes(range=[float(low - 0.15 * (high - low)), float(high + 0.15 * (high - low))])
-    figure.update_xaxes(title="steps from the end of the series", row=rows)
+    figure.update_xaxes(title="steps ahead", row=rows)
     return styled(figure, 230 + 190 * rows, sliders=[slider])
 
 
