@@ -80,11 +80,12 @@ def test_the_probe_faces_the_other_parameters_and_the_pinned_probe_does_not(stag
 
 
 def test_a_pair_has_a_row_for_each_axis():
-    found = ms.sweep(stages(), "sine_phase+sine_offset", layers=[0], **SMALL | {"steps": 6})
-    phase, offset = found.table.to_dict("records")
+    found = ms.sweep(stages(), "sine_phase+sine_offset", layers=[0, 1], **SMALL | {"steps": 16})
+    phase, offset, kept, erased = found.table.to_dict("records")
     assert (phase["parameter"], offset["parameter"]) == ("sine_phase", "sine_offset")
     assert math.isnan(phase["endpoint_separation"]) and math.isnan(offset["cycle_closure_ratio"])
-    assert offset["endpoint_separation"] == pytest.approx(5, rel=1e-4)
+    assert offset["endpoint_separation"] == pytest.approx(15, rel=1e-4)
+    assert kept["quadrant"].endswith("organised") and erased["quadrant"].endswith("collapsed")
 
 
 def test_tables_are_tidy_and_inert(staged, tmp_path):

@@ -137,19 +137,33 @@ class Instrument:
             pinned = Probe.fit(points, sweep.coordinates, sweep.domain).r2(*validation)
             for axis, name in enumerate(names):
                 probe = probed[name, layer]
+                alone = scores if len(names) == 1 else self._line(sweep, points, axis)
                 rows.append(
                     {
                         "parameter": name,
                         "layer": layer,
                         "chosen": probe.chosen,
-                        "quadrant": str(quadrant(probe.score, scores)),
+                        "quadrant": str(quadrant(probe.score, alone)),
                         "probe_r2": probe.score,
                         "pinned_probe_r2": pinned[axis],
-                        "order": _along(order(scores), axis),
+                        "order": _along(order(alone), axis),
                         **{key: _along(x, axis) for key, x in scores.items()},
                     }
                 )
         return rows
+
+    def _line(self, sweep: Sweep, points: Tensor, axis: int) -> Scores:
+        """The scores of one grid line. A surface can keep its order with a whole axis erased."""
+        same = sweep.coordinates == sweep.coordinates[-1]
+        same[:, axis] = True
+        on = same.all(1).cpu()
+        return score(
+            points[on],
+            sweep.coordinates[on, axis],
+            sweep.kinds[axis],
+            sweep.period[axis],
+            collapse_below=self.collapse_below,
+        )
 
 
 def _along(value: Any, axis: int) -> Any:

@@ -91,7 +91,7 @@ def by_step(table: pd.DataFrame) -> Any:
                 figure.add_trace(
                     _line(own["step"], own[key], text(layer), colour, listed), row, column
                 )
-    figure.update_xaxes(title="step", row=len(parameters))
+    figure.update_xaxes(title="step", row=len(parameters)).update_yaxes(rangemode="tozero")
     return styled(figure, 100 + 200 * len(parameters), legend={"title": "layer"})
 
 

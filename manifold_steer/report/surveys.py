@@ -90,5 +90,7 @@ def save_tracking(tracker: "Tracker", path: Path) -> Path:
         path,
         tracker.table.set_index("step"),
         lambda: {"settings": tracker.settings},
-        lambda: page.write(path, name, f"Factors over training: {name}", setting, sections),
+        lambda: page.write(
+            path, name, f"Factors by step in {tracker.path.name}", setting, sections
+        ),
     )
