@@ -1,6 +1,6 @@
 """Steer real forecasters, and print the tables of docs/forecasters.md.
 
-python benchmarks/forecasters.py [MODEL ...] [--parts writes targets layers] [--layer N]
+python benchmarks/forecasters.py [MODEL ...] [--parts targets writes] [--layer N]
 """
 
 import argparse
@@ -91,18 +91,6 @@ def targets(model, fitted):
     return pd.Series(found, name="measured").rename_axis("measure").to_frame()
 
 
-def layers(model, fitted):
-    """The verdicts at the embedding, the middle and the end, with readability and steerability."""
-    chosen, rows = ["embed", model.depth // 2, model.depth - 1], {}
-    for factor, (sweep, _) in fitted.items():
-        table = ms.scan(model, sweep, layers=chosen).table
-        rows[factor] = {
-            layer: f"{row.verdict} ({row.readability:.2f}, {row.steerability:.2f})"
-            for layer, row in table.iterrows()
-        }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("factor")
-
-
 def markdown(table):
     table = table.reset_index()
     rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
@@ -110,7 +98,7 @@ def markdown(table):
 
 
 def main():
-    parts = {part.__name__: part for part in (targets, writes, layers)}
+    parts = {part.__name__: part for part in (targets, writes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

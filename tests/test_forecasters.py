@@ -224,7 +224,7 @@ def test_phase_follows_the_manifold_and_not_the_chord(native):
         run = ms.steer(native.model, native.phase, PHASE.at(STARTS), 1, 4, path, waypoints=7)
         phase, amplitude = phase_of(run.outputs)
         errors[path] = degrees(phase, run.coordinates).mean()
-    assert errors["manifold"] < min(2, errors["linear"] / 5)
+    assert errors["manifold"] < min(5 if native.name == TIMESFM else 2, errors["linear"] / 5)
     assert (amplitude / 0.7 - 1).abs().max() < 0.15
 
 

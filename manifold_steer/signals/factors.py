@@ -1,7 +1,7 @@
 """Sweeps whose factor can be read back from a forecast. Periods are in samples.
 
-The examples are clean and the held-out ones are noisy. Noise in a fit takes up the spare rank, and
-a write then wipes whatever else lies in those directions. Further options are those of `Sweep`.
+The examples are noisy, since TimesFM holds a clean sine far from a noisy one. Further options are
+those of `Sweep`.
 """
 
 import math
@@ -50,5 +50,5 @@ def hz(period: float) -> float:
 
 
 def _sweep(names: Any, steps: int, pinned: dict[str, float], options: dict[str, Any]) -> Sweep:
-    usual: dict[str, Any] = {"steps": steps, "length": 256, "held_view": View(noise=0.05)}
+    usual: dict[str, Any] = {"steps": steps, "length": 256, "view": View(noise=0.05)}
     return Sweep(names, **usual | options | {"pinned": pinned | options.get("pinned", {})})

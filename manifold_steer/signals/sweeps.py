@@ -27,7 +27,6 @@ class Sweep(Concept):
         ranges: for a swept parameter, a new `(low, high)`, or a Parameter to take its place.
         repeats: series at each grid point, each with its own noise. They are the groups.
         view: the nuisance.
-        held_view: that of the held-out examples and of `at`, if it differs.
         components: those that the names refer to.
 
     Attributes:
@@ -46,7 +45,6 @@ class Sweep(Concept):
         ranges: Mapping[str, tuple[float, float] | Parameter] | None = None,
         repeats: int = 1,
         view: View | None = None,
-        held_view: View | None = None,
         components: Sequence[Component] = COMPONENTS,
         seed: int = 0,
         device: torch.device | str = "cpu",
@@ -61,7 +59,6 @@ class Sweep(Concept):
         if repeats < 1:
             raise ValueError(f"repeats must be at least 1, not {repeats}.")
         self.pinned, self.view, self.seed = dict(pinned or {}), view or View(), seed
-        self.held_view = held_view or self.view
         if both := sorted(self.pinned.keys() & set(names)):
             raise ValueError(f"{both[0]} cannot be both swept and pinned.")
         if unswept := sorted((ranges or {}).keys() - set(names)):
@@ -127,7 +124,7 @@ class Sweep(Concept):
         `pinned` adds to the sweep's own, such as a trend, and `view` replaces its own.
         """
         state = self._state(coordinates, 0, pinned or {})
-        return (view or self.held_view).render(state, seed=child_seed(self.seed, 0, 2, seed))
+        return (view or self.view).render(state, seed=child_seed(self.seed, 0, 2, seed))
 
     def _state(self, coordinates: Coordinates, repeat: int, pinned: Mapping[str, float]) -> State:
         values: dict[str, float | Tensor] = {**self.pinned, **pinned, **self.physical(coordinates)}
@@ -136,8 +133,7 @@ class Sweep(Concept):
 
     def _render(self, coordinates: Tensor, repeat: int, side: int) -> Tensor:
         state = self._state(coordinates, repeat, {})
-        view = self.held_view if side else self.view
-        return view.render(state, seed=child_seed(self.seed, repeat, side))
+        return self.view.render(state, seed=child_seed(self.seed, repeat, side))
 
     def _axis(self, name: str, instead: tuple[float, float] | Parameter | None) -> Parameter:
         axis = self.process.parameter(name)
