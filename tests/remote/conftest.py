@@ -2,7 +2,7 @@
 
 import json
 import os
-import socket
+import subprocess
 from dataclasses import dataclass
 from functools import cache
 
@@ -15,7 +15,8 @@ import manifold_steer as ms
 @pytest.fixture(scope="session")
 def client():
     """nnsight, in the sandbox that an ordinary key gets, and never near the public service."""
-    alone = [name for _, name in socket.if_nameindex()] == ["lo"]
+    addresses = subprocess.check_output(["ip", "-o", "address"], text=True).splitlines()
+    alone = all(line.split()[1] == "lo" for line in addresses)
     if not (alone and os.environ.get("NDIF_HOST", "").startswith("http://127.0.0.1:")):
         pytest.fail("Run these tests with `make test-remote`.", pytrace=False)
     import nnsight

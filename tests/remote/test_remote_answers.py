@@ -76,9 +76,10 @@ def test_every_row_of_compare_matches(trusted, remote, traffic, gpt2, months):
     options = {"prompts": 4, "pairs": 2, "waypoints": 8, "write": "shift"}
     ours, theirs = (ms.compare(m, months, **options).table for m in (remote, gpt2))
     assert traffic.requests == 2
-    close(
-        *(torch.tensor(t.select_dtypes("number").values).nan_to_num() for t in (ours, theirs)), 1e-3
-    )
+    for column in ours.select_dtypes("number"):
+        # Side effects divide by the little mass outside the concept, which magnifies rounding.
+        tolerance = 1e-2 if column.startswith("side_effects") else 1e-3
+        close(*(torch.tensor(t[column].values).nan_to_num() for t in (ours, theirs)), tolerance)
 
 
 def test_scan_matches(trusted, remote, traffic, gpt2):
