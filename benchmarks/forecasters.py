@@ -29,15 +29,11 @@ def writes(model, fitted):
     for factor, (_, manifold) in fitted.items():
         _, unit, scale = FACTORS[factor]
         for path, row in ms.compare(model, manifold, pairs=5, waypoints=5).table.iterrows():
-            rows[factor, path] = {
-                "error": f"{scale * row.position_error:.2f}{unit}",
-                "drift": f"{scale * row.drift:.2f}{unit}" if "drift" in row else "",
-                "amplitude change": f"{row.amplitude_change:.2f}",
-                "level change": f"{row.level_change:.2f}",
-                "distance": f"{row.distance:.2f}",
-                "width": f"{row.quantile_width:.2f}",
-            }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["factor", "write"])
+            error = f"{scale * row.position_error:.2f}{unit}"
+            error += f" ({scale * row.drift:.2f}{unit})" if "drift" in row else ""
+            others = row[["amplitude_change", "level_change", "distance", "quantile_width"]]
+            rows[factor, path] = " · ".join([f"**{error}**", *(f"{x:.2f}" for x in others)])
+    return pd.Series(rows).rename_axis(["factor", "write"])
 
 
 def miss(run, truth=None):
@@ -88,7 +84,9 @@ def targets(model, fitted):
     run = turned(manifold, sweep.at(angles), axis=0)
     found["torus: moved phase's error"] = f"{math.degrees(miss(run)[0]):.2f}°"
     found["torus: held phase's drift"] = f"{math.degrees(miss(run, angles)[1]):.2f}°"
-    return pd.Series(found, name="measured").rename_axis("measure").to_frame()
+    for factor, (_, manifold) in fitted.items():
+        found[f"unsteered accuracy, {factor}"] = f"{manifold.task.accuracy:.0%}"
+    return pd.Series(found).rename_axis("measure")
 
 
 def markdown(table):
@@ -104,16 +102,15 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--layer", type=int, help="by default the middle block")
     options = parser.parse_args()
+    tables = {part: {} for part in options.parts}
     for name in options.models:
         model = ms.wrap(name)
         layer = model.depth // 2 if options.layer is None else options.layer
         sweeps = {factor: make() for factor, (make, _, _) in FACTORS.items()}
         fitted = {factor: (sweep, ms.fit(model, sweep, layer)) for factor, sweep in sweeps.items()}
-        print(f"\n## {name}, layer {layer}\n")
-        for factor, (_, manifold) in fitted.items():
-            print(f"- {factor}, unsteered: {manifold.task}")
-        for part in options.parts:
-            print(f"\n{markdown(parts[part](model, fitted))}", flush=True)
+        for part, columns in tables.items():
+            columns[f"{name.split('/')[-1]}, layer {layer}"] = parts[part](model, fitted)
+    print("\n\n".join(markdown(pd.DataFrame(columns)) for columns in tables.values()))
 
 
 if __name__ == "__main__":
