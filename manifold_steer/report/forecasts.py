@@ -43,7 +43,8 @@ def forecasts(runs: Mapping[str, Trajectory], natural: Outputs | None = None, ro
         return [*run.quantiles[row, k, [0, -1]], run.outputs[row, k]]
 
     # It opens at the end of a lone path. Several differ most half way.
-    opening, changing = count - 1 if len(runs) == 1 else count // 2, []
+    opening = count - 1 if len(runs) == 1 else count // 2
+    changing: list[int] = []  # the traces that the slider redraws
     for i, (name, run) in enumerate(runs.items()):
         colour = path_colour(name)
         band: dict[str, Any] = {"line_width": 0, "hoverinfo": "skip", "showlegend": False}
