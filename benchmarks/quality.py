@@ -51,6 +51,10 @@ def graphs() -> Iterator[Row]:
             "graph": name,
             "neighbour mass": fitted(name).task.right_mass,
             **side_by_side(result, "visited", "drift", "on_track"),
+            "drift, ends 3 or more apart": " / ".join(
+                f"{scores['drift'][~scores['on_track'].isnan()].mean():.3f}"
+                for scores in result.scores.values()
+            ),
         }
 
 

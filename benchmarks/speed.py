@@ -258,6 +258,40 @@ def generation() -> Iterator[Row]:
     yield "generation, steered at every token", "unsteered", plain, every
 
 
+def forecasters() -> Iterator[Row]:
+    """Every token is the site, so replay saves only the blocks below it."""
+    sweep = ms.signals.factors.phase()
+    series = sweep.at([0.5, 2.0, 3.0, 5.0])
+    for name, layer in (
+        ("amazon/chronos-bolt-tiny", 2),
+        ("amazon/chronos-2", 9),
+        ("google/timesfm-2.5-200m-pytorch", 16),
+    ):
+        model = ms.wrap(name)
+        call = partial(
+            ms.steer,
+            manifold=ms.fit(model, sweep, layer),
+            inputs=series,
+            start=0,
+            end=3,
+            waypoints=13,
+        )
+        slow, fast = timed(partial(call, without_replay(name))), cold(model, partial(call, model))
+        yield (
+            f"{name}, layer {layer}: 4 series × 13 waypoints",
+            "the same call on the hook",
+            slow,
+            fast,
+        )
+
+
+def signals() -> Iterator[Row]:
+    process = ms.signals.Process(512)
+    singly = timed(lambda: [process.draw(1, 3, seed=i).render() for i in range(128)], 2) * 32
+    ours = timed(lambda: process.draw(4096, 3, seed=0).render(), 2)
+    yield "4,096 mixtures of 512 samples", "one at a time", singly, ours
+
+
 def command() -> Iterator[Row]:
     def python(*arguments: str) -> float:
         start = time.perf_counter()
@@ -289,7 +323,19 @@ def elsewhere(module: str) -> Callable[[], Iterator[Row]]:
 
 
 SECTIONS = {
-    f.__name__: f for f in (gpt2, smollm, sizes, walks, fitting, optimising, generation, command)
+    f.__name__: f
+    for f in (
+        gpt2,
+        smollm,
+        sizes,
+        walks,
+        fitting,
+        optimising,
+        generation,
+        forecasters,
+        signals,
+        command,
+    )
 }
 SECTIONS |= {"score": elsewhere("score"), "backends": backends}
 

@@ -78,7 +78,7 @@ class Tracker:
     def table(self) -> pd.DataFrame:
         """The table of `sweep`, with a first column `step`."""
         rows = [{"step": step, **row} for step in self.steps for row in self._records[step]["rows"]]
-        return pd.DataFrame(rows).map(lambda x: np.nan if x is None else x)
+        return pd.DataFrame([{k: np.nan if x is None else x for k, x in r.items()} for r in rows])
 
     def record(self, model: Any, step: int, *, load: Callable[[Any], Any] | None = None) -> None:
         """Score a model and write the result, unless this step is recorded already.

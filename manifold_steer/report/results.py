@@ -62,9 +62,7 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _inert(table: pd.DataFrame) -> pd.DataFrame:
     """A spreadsheet would run text that starts like a formula."""
-    return table.map(
-        lambda x: f"'{x}" if isinstance(x, str) and x.startswith(tuple("=+-@\t\r")) else x
-    )
+    return table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
 
 
 def save_comparison(result: "Comparison", path: Path) -> Path:
