@@ -10,7 +10,7 @@ from manifold_steer.report.figures import along
 
 months = ms.fit("gpt2", ms.concepts.months(), layer=10)
 result = ms.compare("gpt2", months, paths=["manifold", "linear"], pairs=[("January", "June")])
-figure = along(result.examples).update_layout(width=900, height=320)
+figure = along(result.examples).update_layout(width=900, height=360)
 with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     page = browser.new_page(offline=True, device_scale_factor=1.5)

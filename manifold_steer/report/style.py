@@ -32,7 +32,8 @@ def value_colours(manifold: Manifold) -> list[str]:
         0, 1
     )
     if spline.closed[0]:
-        return [f"hsl({360 * x:.0f}, 70%, 45%)" for x in share.tolist()]
+        shades = (50, 33) if len(share) <= 30 else (45, 45)  # so that neighbours can be told apart
+        return [f"hsl({360 * x:.0f}, 70%, {shades[i % 2]}%)" for i, x in enumerate(share.tolist())]
     return sample_colorscale("Viridis", (0.9 * share).tolist())
 
 
