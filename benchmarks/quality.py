@@ -44,17 +44,18 @@ def isometry() -> Iterator[Row]:
 
 
 def graphs() -> Iterator[Row]:
-    """GPT-2, layer 10, 40 pairs; manifold / linear."""
-    for name in ("grid", "cylinder"):
-        result = ms.compare(model("gpt2"), fitted(name), paths=TWO, pairs=40)
+    """GPT-2, 40 pairs; manifold / linear."""
+    runs = (("grid", 9, 0), ("grid", 9, 1), ("grid", 10, 0), ("cylinder", 10, 0))
+    for name, layer, seed in runs:
+        manifold = ms.fit(model("gpt2"), getattr(ms.concepts, name)(seed=seed), layer)
+        result = ms.compare(model("gpt2"), manifold, paths=TWO, pairs=40)
         yield {
             "graph": name,
-            "neighbour mass": fitted(name).task.right_mass,
+            "layer": layer,
+            "walks' seed": seed,
+            "neighbour mass": manifold.task.right_mass,
             **side_by_side(result, "visited", "drift", "on_track"),
-            "drift, ends 3 or more apart": " / ".join(
-                f"{scores['drift'][~scores['on_track'].isnan()].mean():.3f}"
-                for scores in result.scores.values()
-            ),
+            "order p": result.order.p_value,
         }
 
 

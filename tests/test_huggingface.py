@@ -171,6 +171,12 @@ def test_a_static_cache_hides_the_padding_but_positions_still_count_real_tokens(
     torch.testing.assert_close(logits("static"), logits("dynamic"), atol=1e-4, rtol=0)
 
 
+def test_generating_from_right_padding_is_refused(tiny, days):
+    batch = small.tokenizer()(["Today", "Today is"], padding=True, return_tensors="pt")
+    with pytest.raises(ValueError, match="padded on the right"), ms.steering(tiny, days, to=1):
+        tiny.model.generate(**batch, max_new_tokens=1)
+
+
 def test_a_folder_is_a_model(tmp_path, days, tiny):
     torch.testing.assert_close(
         steered(small.saved(tmp_path), days).probs, steered(tiny, days).probs

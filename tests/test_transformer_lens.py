@@ -26,16 +26,18 @@ def bridge(name):
 
 def subject_of(model, **options):
     def generate(prompts, count, cache, stop=None):
-        ids = model.generate(
-            prompts,
-            max_new_tokens=count,
-            do_sample=False,
-            use_past_kv_cache=cache,
-            stop_at_eos=stop is not None,
-            eos_token_id=stop,
-            return_type="tokens",
-            verbose=False,
-        )
+        # Version 2 drops the position embeddings while it generates, if the padding's id is 0.
+        with patched(model.tokenizer, "pad_token_id", int(VERSION == 2)):
+            ids = model.generate(
+                prompts,
+                max_new_tokens=count,
+                do_sample=False,
+                use_past_kv_cache=cache,
+                stop_at_eos=stop is not None,
+                eos_token_id=stop,
+                return_type="tokens",
+                verbose=False,
+            )
         return ids[:, model.to_tokens(prompts).shape[1] :].tolist()
 
     def batch(prompts, side):
@@ -52,6 +54,7 @@ def subject_of(model, **options):
         logits=model,
         generate=generate,
         batch=batch,
+        pads=VERSION > 2,
         **options,
     )
 

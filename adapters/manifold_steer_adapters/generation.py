@@ -87,6 +87,11 @@ class Writer:
         real = self._mask if self.real is None else self.real
         real = torch.ones(1, self.cached + length) if real is None else real.cpu()
         real = real.bool().repeat_interleave(batch // len(real), dim=0)
+        if self._generating and not real[:, -1].all():
+            raise ValueError(
+                "This batch is padded on the right, so generate would continue the padding and "
+                "not the steered prompt. Pad on the left, or pass prompts of one length."
+            )
         chosen = real.clone() if self.everywhere else torch.zeros_like(real)
         for row in range(batch):
             slots = real[row].nonzero()[:, 0]

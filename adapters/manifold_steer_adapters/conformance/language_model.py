@@ -46,6 +46,7 @@ class LanguageSubject(Subject):
     logits: Callable[[Tensor], Tensor]  # from ids [1, token] to [1, token, vocabulary]
     generate: Callable[..., list[list[int]]]  # (prompts, count, cache, stop=None): greedy new ids
     batch: Callable[[list[str], str], Tensor] | None = None  # (prompts, side): last logits
+    pads: bool = True  # whether `generate` copes with prompts of mixed lengths
     concept: ms.Concept = field(default_factory=ms.concepts.weekdays)
     inputs: Sequence[str] = PROMPTS
     call: Any = None
@@ -179,6 +180,7 @@ class LanguageModel(AnyModel):
         if subject.tolerance > 1e-3:
             pytest.skip("in half precision the top token is a matter of rounding")
         prompts, days = list(subject.inputs[:2]), ["Wednesday", "Sunday"]
+        prompts = prompts if subject.pads else ["Today is Monday", "Today is Friday"]
         with ms.steering(subject.model, manifold, to=days, positions=positions):
             first, again = (subject.generate(prompts, 4, cache) for _ in range(2))
         for prompt, day, ids in zip(prompts, days, first, strict=True):
