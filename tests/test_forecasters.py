@@ -107,6 +107,13 @@ def test_readouts_recover_known_signals(sweep, truth, future):
     )
 
 
+@pytest.mark.parametrize(("part", "truth"), [((-1, 1), -0.5), ((0, 3), -0.01), ((5, 8), 7)])
+def test_a_phase_on_part_of_its_circle_is_read_beside_that_part(part, truth):
+    sweep = factors.phase(ranges={"sine_phase": part})
+    forecast = (math.tau * torch.arange(256, 320) / 24 + truth).sin()[None]
+    assert estimate(forecast, sweep.about)["coordinates"].item() == pytest.approx(truth, abs=1e-3)
+
+
 def test_readout_gives_amplitude_and_level_and_no_guess_at_other_factors():
     n = torch.arange(256, 320)
     found = estimate((3 * (math.tau * n / 24).cos() + 2)[None], PHASE.about)
@@ -383,6 +390,13 @@ def test_a_csv_column_is_read_with_its_gaps(tmp_path, content, options):
     np.testing.assert_array_equal(read_series(path, "load", **options), [1.5, np.nan, -3])
 
 
+def test_months_keep_their_places_across_a_gap_of_years(tmp_path):
+    months = [*range(24), *range(84, 108)]
+    rows = [f"{2000 + m // 12}-{m % 12 + 1:02},{m}" for m in months]
+    (path := tmp_path / "x.csv").write_text("\n".join(["month,y", *rows]))
+    assert read_series(path, "y").isfinite().nonzero()[:, 0].tolist() == months
+
+
 def test_a_missing_month_is_a_gap(tmp_path):
     (path := tmp_path / "x.csv").write_text("month,y\n2024-01,1\n2024-02,2\n2024-03,3\n2024-05,5\n")
     np.testing.assert_array_equal(read_series(path, "y"), [1, 2, 3, np.nan, 5])
@@ -397,6 +411,7 @@ def test_a_missing_month_is_a_gap(tmp_path):
         ("t,load\n0,1\n1,high\n", "line 3 has 'high'"),
         ("t,load\ns,-\n0,1\n", "line 2 has '-'"),
         ("t,load\n0,\n", "no numbers"),
+        ('t,load,note\n0,1,"open\n1,2,\n2,3,\n', "not valid CSV"),
         ("t,load\n2024-01-01,1\n2024-01-01,2\n", "line 3 repeats"),
         ("t,load\n2024-01-01,1\n2024-01-02,2\nTotal,3\n", "'Total' in line 4"),
     ],

@@ -1,13 +1,11 @@
 """CSV, JSON Lines and YAML files as one thing: rows of text under known column names."""
 
-import csv
-import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from manifold_steer import limits
+from manifold_steer import delimited
 
 Row = tuple[str, dict[str, str]]  # where it stands in the file, and its cells that are not blank
 
@@ -36,15 +34,9 @@ def rows(path: Path) -> list[Row]:
         ".yaml": _yaml,
         ".yml": _yaml,
     }
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
-    if path.suffix.lower() not in readers:
+    if path.is_file() and path.suffix.lower() not in readers:
         raise ValueError(f"its name must end in one of {', '.join(readers)}.")
-    limits.count("its size in bytes", path.stat().st_size, 0, limits.FILE_BYTES)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"it is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+    text = delimited.read_text(path)
     return [(where, cells) for where, cells in readers[path.suffix.lower()](text) if cells]
 
 
@@ -66,40 +58,27 @@ def _cells(where: str, pairs: Any) -> Row:
     return where, cells
 
 
+def _is_header(cells: list[str]) -> bool:
+    columns = set(map(_column, cells))
+    return bool(columns & {"prompt", "template"} and columns & {"value", "values"})
+
+
 def _csv(text: str) -> Iterator[Row]:
-    """The header is the first line that names both columns, and it shows the separator."""
-    lines = io.StringIO(text).readlines()
-    for start, line in enumerate(lines[:100]):
-        for separator in ",;\t|":
-            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            columns = set(map(_column, header))
-            if columns & {"prompt", "template"} and columns & {"value", "values"}:
-                # Spaces after the header's separators are layout, and so they are in every row.
-                spaced = f"{separator} " in line
-                reader = csv.reader(
-                    lines[start + 1 :], delimiter=separator, skipinitialspace=spaced, strict=True
-                )
-                yield from _records(reader, header, start + 1)
-                return
-    raise ValueError("no header names the columns `prompt` (or `template`) and `value`.")
-
-
-def _records(reader: Any, header: list[str], above: int) -> Iterator[Row]:
-    try:
-        for record in reader:
-            where = f"line {above + reader.line_num}"
-            names = header + [""] * (len(record) - len(header))
-            if any(
-                cell.strip() and not name.strip()
-                for name, cell in list(zip(names, record, strict=False))[1:]
-            ):
-                raise ValueError(
-                    f"{where} has more cells than the header. Put quotes round the prompt."
-                )
-            if list(map(_column, record)) != list(map(_column, header)):  # a repeated header
-                yield _cells(where, zip(header, record, strict=False))
-    except csv.Error as error:
-        raise ValueError(f"line {above + reader.line_num} is not valid CSV: {error}.") from None
+    if not (found := delimited.table(text, _is_header, keep_spaces=True)):
+        raise ValueError("no header names the columns `prompt` (or `template`) and `value`.")
+    header, records = found
+    for line, record in records:
+        where = f"line {line}"
+        names = header + [""] * (len(record) - len(header))
+        if any(
+            cell.strip() and not name.strip()
+            for name, cell in list(zip(names, record, strict=False))[1:]
+        ):
+            raise ValueError(
+                f"{where} has more cells than the header. Put quotes round the prompt."
+            )
+        if list(map(_column, record)) != list(map(_column, header)):  # a repeated header
+            yield _cells(where, zip(header, record, strict=False))
 
 
 def _jsonl(text: str) -> Iterator[Row]:

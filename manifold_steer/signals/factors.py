@@ -1,7 +1,7 @@
 """Sweeps whose factor can be read back from a forecast. Periods are in samples.
 
-The examples are noisy, since TimesFM holds a clean sine far from a noisy one. Further options are
-those of `Sweep`.
+The examples are noisy, since a model may hold a clean sine far from a noisy one. Further options
+are those of `Sweep`.
 """
 
 import math

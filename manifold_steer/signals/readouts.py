@@ -56,7 +56,9 @@ def estimate(forecast: Tensor, about: Mapping[str, Any]) -> dict[str, Tensor]:
     level, slope = weights[:, 0], weights[:, 1]
     waves = torch.complex(*weights[:, 2:].chunk(2, dim=1))  # [row, sine]
     for name, wave in zip(sines, waves.T, strict=True):
-        found[f"{name}_phase"] = wave.angle() % math.tau
+        # A swept part of a circle is a line, so the angle must wrap far from it.
+        seam = about.get("middles", {}).get(f"{name}_phase", math.pi) - math.pi
+        found[f"{name}_phase"] = (wave.angle() - seam) % math.tau + seam
     amplitude = waves[:, 0].abs()
     # A model scales each series, so what it holds is the slope beside the sine.
     found[_SLOPE] = (

@@ -1,6 +1,5 @@
 """One column of a CSV file as an evenly sampled series."""
 
-import csv
 import math
 import re
 from pathlib import Path
@@ -9,10 +8,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from manifold_steer import limits
+from manifold_steer import delimited, limits
+from manifold_steer.delimited import Record
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
-_Row = tuple[int, list[str]]  # its line, and its cells
+_SLACK = 0.12  # of a step between dates: enough for February
 
 
 def read_series(path: str | Path, column: str, *, decimal: str = ".") -> Tensor:
@@ -22,45 +22,39 @@ def read_series(path: str | Path, column: str, *, decimal: str = ".") -> Tensor:
     a gap. Otherwise they are taken in order.
     """
     path = Path(path).expanduser()
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
     if decimal not in (".", ","):
         raise ValueError(f'decimal is "." or ",", not {decimal!r}.')
     try:
-        limits.count("its size in bytes", path.stat().st_size, 0, limits.FILE_BYTES)
-        index, rows = _table(path.read_text("utf-8-sig").rstrip().split("\n"), column)
+        index, rows = _table(delimited.read_text(path).rstrip(), column)
         values = torch.tensor([_number(line, cells[index], decimal) for line, cells in rows])
         if values.isnan().all():
             raise ValueError(f"the column {column!r} has no numbers.")
         dated = index > 0 and len(rows) > 1 and re.match(r"\d{4}-\d\d", rows[0][1][0])
         return _by_date(rows, values) if dated else values
-    except UnicodeDecodeError:
-        raise ValueError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, csv.Error) as error:
+    except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from None
 
 
-def _table(lines: list[str], column: str) -> tuple[int, list[_Row]]:
-    """The column's index and the rows. The first line that names it shows the separator."""
+def _table(text: str, column: str) -> tuple[int, list[Record]]:
+    """The column's index and the rows."""
     wanted = str(column).strip().casefold()
-    for start, line in enumerate(lines[:100]):
-        for separator in ";\t|,":
-            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-            header = [cell.strip() for cell in next(reader)] if separator in line + "," else []
-            if wanted not in (names := [cell.casefold() for cell in header]):
-                continue
-            if names.count(wanted) > 1:
-                raise ValueError(f"two columns are named {column!r}.")
-            rows = []
-            for record in reader:
-                number, cells = start + reader.line_num, [cell.strip() for cell in record]
-                if any(cells[len(header) :]):
-                    raise ValueError(f"line {number} has more cells than the header.")
-                # Where there is only one column, an empty line is that column's gap.
-                if cells != header and (any(cells) or sum(map(bool, header)) == 1):
-                    rows.append((number, cells + [""] * len(header)))
-            return names.index(wanted), rows
-    raise ValueError(f"no header names the column {column!r}. It starts: {lines[0]!r:.120}")
+    found = delimited.table(text, lambda cells: wanted in (x.strip().casefold() for x in cells))
+    if not found:
+        first = text.partition("\n")[0]
+        raise ValueError(f"no header names the column {column!r}. It starts: {first!r:.120}")
+    header = [cell.strip() for cell in found[0]]
+    names = [cell.casefold() for cell in header]
+    if names.count(wanted) > 1:
+        raise ValueError(f"two columns are named {column!r}.")
+    rows = []
+    for line, record in found[1]:
+        cells = [cell.strip() for cell in record]
+        if any(cells[len(header) :]):
+            raise ValueError(f"line {line} has more cells than the header.")
+        # Where there is only one column, an empty line is that column's gap.
+        if cells != header and (any(cells) or sum(map(bool, header)) == 1):
+            rows.append((line, cells + [""] * len(header)))
+    return names.index(wanted), rows
 
 
 def _number(line: int, cell: str, decimal: str) -> float:
@@ -80,14 +74,17 @@ def _number(line: int, cell: str, decimal: str) -> float:
     raise ValueError(f"line {line} has {cell!r}, which is not a finite number. Leave a gap empty.")
 
 
-def _by_date(rows: list[_Row], values: Tensor) -> Tensor:
+def _by_date(rows: list[Record], values: Tensor) -> Tensor:
     texts = pd.Series([cells[0] for _, cells in rows])
     dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).sort_values()
-    steps = dates.diff() / dates.diff().median()  # months differ a little in length
+    steps = dates.diff() / dates.diff().median()
+    # Months differ in length. In units of their median, a gap of years would be miscounted.
+    if (single := (steps - 1).abs() <= _SLACK).any():
+        steps /= steps[single].mean()
     for problem, where in (
         ("is not an ISO date, as the first row's is", dates.isna()),
         ("repeats an earlier row's date", dates.duplicated()),
-        ("is off the other rows' spacing", (steps - steps.round()).abs() > 0.12 * steps),
+        ("is off the other rows' spacing", (steps - steps.round()).abs() > _SLACK * steps),
     ):
         if where.any():
             raise ValueError(

@@ -89,6 +89,11 @@ class Sweep(Concept):
                 "length": length,
                 "pinned": self.pinned,
                 "sines": self._sines(),
+                "middles": {
+                    name: (p.low + p.high) / 2
+                    for name, p in self.swept.items()
+                    if self.process.parameters[name].period and not p.period
+                },
             },
         )
 
