@@ -3,9 +3,12 @@
 from importlib.util import find_spec
 
 
-def require(package: str, extra: str) -> None:
-    """Raise, with the command that installs it, if an extra's package is missing."""
+def require(package: str, extra: str | None) -> None:
+    """Raise, with the command that installs it, if a package is missing.
+
+    A package has no extra if its pins cannot be resolved together with this project's.
+    """
     if find_spec(package) is None:
-        raise ModuleNotFoundError(
-            f'This needs {package}. In a clone of manifold-steer, run: pip install ".[{extra}]"'
-        )
+        how = f'In a clone of manifold-steer, run: pip install ".[{extra}]"'
+        alone = f"Run: pip install --no-deps {package}"
+        raise ModuleNotFoundError(f"This needs {package}. {how if extra else alone}")

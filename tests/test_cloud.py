@@ -14,7 +14,7 @@ from sklearn.manifold import trustworthiness
 from sklearn.neighbors import kneighbors_graph
 
 from manifold_steer.evaluation.cloud import score
-from manifold_steer.evaluation.cloud_pairs import ranks
+from manifold_steer.evaluation.correlation import ranks
 
 
 @pytest.fixture

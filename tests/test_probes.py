@@ -12,9 +12,9 @@ from manifold_steer.evaluation.probes import (
     auroc,
     probe_components,
     probe_parameters,
-    quadrant,
     r2,
 )
+from manifold_steer.evaluation.quadrants import quadrant
 from manifold_steer.geometry.domain import Domain
 
 CIRCLE = Domain.of("circle", math.tau)

@@ -27,6 +27,11 @@ def pictures(positions):
     return worlds.as_float(worlds.render(positions))
 
 
+def test_a_device_that_cannot_be_used_is_named(tmp_path):
+    with pytest.raises(ValueError, match="'cuda:99' cannot be used"):
+        tiny(tmp_path, device="cuda:99")
+
+
 def tiny(cache, seed=0, **options):
     options = {"recipe": TINY, "device": "cpu", **options}
     return worlds.mountain_car(seed, cache=cache, **options)

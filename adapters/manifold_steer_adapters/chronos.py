@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, Self
+from typing import Any
 
 import torch
 from chronos import BaseChronosPipeline
@@ -91,11 +91,6 @@ class Chronos2(Chronos):
     @property
     def arguments(self) -> dict[str, Any]:
         return {"num_output_patches": math.ceil(self.horizon / self.config.output_patch_size)}
-
-    def pooling(self) -> Self:
-        other = super().pooling()
-        other.horizon = 1  # as the pipeline's `embed`: the other tokens attend to the forecast's
-        return other
 
     @contextmanager
     def steered(self, layer: Layer, write: Callable[[Tensor], Tensor]) -> Iterator[None]:

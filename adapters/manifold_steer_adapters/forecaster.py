@@ -17,6 +17,18 @@ from manifold_steer.steering.adapter import Change, Item, Layer, Outputs, Readou
 from manifold_steer_adapters.module import Module
 
 
+def unwrapped(model: Any, wrapper: type, inner: type) -> Any:
+    """The module of a package whose wrapper holds it as `model`."""
+    if isinstance(model, wrapper):
+        model = model.model  # type: ignore[attr-defined]
+    if not isinstance(model, inner):
+        raise ValueError(
+            f"Pass the whole {inner.__name__}, or a {wrapper.__name__}, "
+            f"not a {type(model).__name__}."
+        )
+    return model
+
+
 class Forecaster(Module):
     """A family gives `quantiles` and `valid`, and `steered` for its own calls.
 
@@ -91,6 +103,12 @@ class Forecaster(Module):
                 f"The manifold was fitted with horizon={fitted}, not {self.horizon}, "
                 f"and the forecast's tokens are part of the site in {self.name}."
             )
+        return other
+
+    def pooling(self) -> Self:
+        other = super().pooling()
+        if self.forecast_tokens:  # the series' tokens may attend to them, so have the fewest
+            other.horizon = 1
         return other
 
     def check_length(self, length: int) -> None:

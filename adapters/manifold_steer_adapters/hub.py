@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, PretrainedConfig
 
+from manifold_steer import devices
 from manifold_steer.extras import require
 from manifold_steer.steering.adapter import Adapter
 from manifold_steer.steering.registry import adapt
@@ -18,14 +19,10 @@ def load(name: str | os.PathLike[str], device: str | None = None, **options: Any
     name = os.fspath(name)
     if options.get("remote"):
         return _extra("nnsight").adapt(name, **options)
-    try:
-        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.empty(0, device=place)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(
-            f"The device {device!r} cannot be used: {str(error).splitlines()[0]}"
-        ) from None
+    place = devices.chosen(device)
     folder = Path(name).expanduser()
+    if folder.is_file():
+        raise ValueError(f"{name} is a file, and a model is a Hugging Face name or folder.")
     written = max((file.stat().st_mtime_ns for file in folder.glob("*")), default=None)
     return adapt(_model(str(folder) if written else name, str(place), written), **options)
 

@@ -7,17 +7,16 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from manifold_steer.extras import require
 from manifold_steer.steering.adapter import Adapter, Layer, Outputs, Readout
 from manifold_steer_adapters import hooks
 from manifold_steer_adapters.forecaster import Forecaster
 
 
 def load(name: str, device: str) -> Any:
-    try:
-        from momentfm import MOMENTPipeline
-    except ModuleNotFoundError:
-        # There is no extra, since its pins cannot be resolved together with this project's.
-        raise ModuleNotFoundError("This needs momentfm: pip install --no-deps momentfm") from None
+    require("momentfm", None)
+    from momentfm import MOMENTPipeline
+
     task = {"task_name": "reconstruction"}  # the one head that is pretrained
     return MOMENTPipeline.from_pretrained(name, model_kwargs=task).to(device).eval()
 

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from manifold_steer.steering.adapter import Adapter, Layer
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.forecaster import Forecaster
+from manifold_steer_adapters.forecaster import Forecaster, unwrapped
 
 
 def load(name: str, device: str) -> Any:
@@ -28,10 +28,8 @@ def load(name: str, device: str) -> Any:
 
 
 def adapt(model: Any, **options: Any) -> Adapter:
-    model = model.model if isinstance(model, TimesFM_2p5_200M_torch) else model
-    if not isinstance(model, TimesFM_2p5_200M_torch_module):
-        raise ValueError(f"Of TimesFM, only 2.5 in torch is supported, not {type(model).__name__}.")
-    return TimesFM(model, **options)
+    inner = unwrapped(model, TimesFM_2p5_200M_torch, TimesFM_2p5_200M_torch_module)
+    return TimesFM(inner, **options)
 
 
 class TimesFM(Forecaster):

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from toto2 import Toto2GluonTSModel, Toto2Model
 
 from manifold_steer.steering.adapter import Adapter, Layer
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.forecaster import Forecaster
+from manifold_steer_adapters.forecaster import Forecaster, unwrapped
 
 _POSITIONS = 8192  # in its rotary tables, which the series and the forecast share
 
@@ -21,10 +21,7 @@ def load(name: str, device: str) -> Any:
 
 
 def adapt(model: Any, **options: Any) -> Adapter:
-    model = model.model if isinstance(model, Toto2GluonTSModel) else model
-    if not isinstance(model, Toto2Model):
-        raise ValueError(f"Pass the whole Toto2Model, not its {type(model).__name__}.")
-    return Toto(model, **options)
+    return Toto(unwrapped(model, Toto2GluonTSModel, Toto2Model), **options)
 
 
 class Toto(Forecaster):
@@ -55,11 +52,6 @@ class Toto(Forecaster):
 
     def valid(self, batch: Tensor) -> Tensor:
         return self.observed(batch)
-
-    def pooling(self) -> Self:
-        other = super().pooling()
-        other.horizon = 1  # no patch of the series attends to the forecast's
-        return other
 
     @contextmanager
     def at(self, layer: Layer, function: Callable[[Tensor], Tensor | None]) -> Iterator[None]:

@@ -12,7 +12,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import squareform
 from torch import Tensor
 
-from manifold_steer.evaluation.cloud_pairs import nearest, pearson, upper
+from manifold_steer.evaluation.correlation import pearson, upper
+from manifold_steer.evaluation.neighbours import nearest
 from manifold_steer.evaluation.points import Array, Index
 from manifold_steer.geometry.domain import Domain
 

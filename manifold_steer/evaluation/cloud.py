@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from scipy.spatial.distance import cdist, pdist, squareform
 
-from manifold_steer.evaluation import cloud_axes, cloud_pairs
+from manifold_steer.evaluation import cloud_axes, cloud_pairs, neighbours
+from manifold_steer.evaluation.correlation import upper
 from manifold_steer.evaluation.points import (
     COLLAPSE,
     Array,
@@ -20,7 +21,6 @@ from manifold_steer.evaluation.points import (
     Index,
     as_rows,
     blocks,
-    neighbour_graph,
     principal,
     relative_spread,
 )
@@ -149,10 +149,11 @@ def _shape_scores(
         latent[rows] = space.distance(u[rows, None], u).numpy()
     scores: Scores = cloud_pairs.neighbour_scores(latent, linear, 1e-6 * np.abs(grid).max())
     scores |= _axis_scores(centroids, grid, space, linear, held, truth)
-    graphs = cloud_pairs.graphs(linear, ks)
+    near = neighbours.nearest(linear, min(max(ks), n - 1))
+    graphs = neighbours.graphs(near, np.take_along_axis(linear, near, 1), ks)
     # Rebinding frees each square before the sorts, which set the peak of memory.
-    latent = cloud_pairs.upper(latent)
-    linear = cloud_pairs.upper(linear)
+    latent = upper(latent)
+    linear = upper(linear)
     scores |= cloud_pairs.order_scores(latent, linear, graphs)
     if all(space.periods):
         scores["circular_order_score"] = scores["spearman_latent_vs_geodesic"]
@@ -189,7 +190,7 @@ def _class_scores(x: Array, cell: Index, ks: list[int]) -> Scores:
 
     classes = int(cell.max()) + 1
     lengths, near = NearestNeighbors().fit(x).kneighbors(n_neighbors=min(max(ks), len(x) - 1))
-    by_k = {k: cloud_pairs.connectivity(neighbour_graph(near[:, :k], lengths[:, :k])) for k in ks}
+    by_k = {k: neighbours.connectivity(g) for k, g in neighbours.graphs(near, lengths, ks).items()}
     chosen = min(by_k, key=lambda k: abs(by_k[k]["graph_pieces"] - classes))
     return by_k[chosen] | {
         "class_count": classes,

@@ -10,7 +10,7 @@ import math
 import numpy as np
 import torch
 
-from manifold_steer.evaluation.cloud_pairs import pearson
+from manifold_steer.evaluation.correlation import pearson
 from manifold_steer.evaluation.points import Array, Index, blocks
 from manifold_steer.geometry.domain import Domain
 

@@ -3,70 +3,18 @@
 `latent` and `linear` are square distance matrices, or their upper triangles where named `pairs`.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components, dijkstra
-from scipy.spatial.distance import squareform
+from scipy.sparse.csgraph import dijkstra
 
-from manifold_steer.evaluation.points import Array, Index, blocks, neighbour_graph
+from manifold_steer.evaluation.correlation import pearson, ranks, upper
+from manifold_steer.evaluation.neighbours import connectivity, nearest, without_self
+from manifold_steer.evaluation.points import Array, blocks
 
 RECALL_AT = (1, 3, 5)
 TRUST_AT = 5
-
-
-def upper(square: Array) -> Array:
-    return squareform(square, checks=False)
-
-
-def ranks(values: Array) -> Array:
-    """Ranks with ties averaged: `scipy.stats.rankdata` in a fraction of its time and memory.
-
-    Averaging makes the order within a tie irrelevant, so the faster unstable sort serves.
-    """
-    order = values.argsort()
-    result = values[order]
-    edges = np.flatnonzero(np.concatenate([[True], result[1:] != result[:-1], [True]]))
-    for part in blocks(len(edges) - 1, 1):
-        runs = edges[part.start : part.stop + 1]
-        means = (runs[:-1] + runs[1:] + 1) / 2
-        result[order[runs[0] : runs[-1]]] = np.repeat(means, np.diff(runs))
-    return result
-
-
-def pearson(a: Array, b: Array) -> float | None:
-    if len(a) < 3 or np.ptp(a) == 0 or np.ptp(b) == 0:
-        return None
-    a, b = a - a.mean(), b - b.mean()
-    return float(np.clip(a @ b / np.sqrt(a @ a) / np.sqrt(b @ b), -1, 1))
-
-
-def nearest(distances: Array, k: int) -> Index:
-    """Each point's k nearest others, nearest first, `[point, k]`."""
-    found = []
-    for rows in blocks(*distances.shape):
-        block = _without_self(distances, rows)
-        near = block.argpartition(k - 1)[:, :k]
-        found.append(np.take_along_axis(near, np.take_along_axis(block, near, 1).argsort(), 1))
-    return np.concatenate(found)
-
-
-def graphs(linear: Array, ks: Sequence[int]) -> dict[int, csr_array]:
-    near = nearest(linear, min(max(ks), len(linear) - 1))
-    lengths = np.take_along_axis(linear, near, 1)
-    return {k: neighbour_graph(near[:, :k], lengths[:, :k]) for k in ks}
-
-
-def connectivity(graph: csr_array) -> dict[str, Any]:
-    pieces, labels = connected_components(graph, directed=False)
-    sizes, n = np.bincount(labels), len(labels)
-    return {
-        "connected": bool(pieces == 1),
-        "graph_pieces": int(pieces),
-        "finite_pair_fraction": float(sizes @ (sizes - 1) / (n * (n - 1))),
-    }
 
 
 def neighbour_scores(latent: Array, linear: Array, tolerance: float) -> dict[str, float]:
@@ -80,7 +28,7 @@ def neighbour_scores(latent: Array, linear: Array, tolerance: float) -> dict[str
     near = nearest(linear, k)
     latent_ranks, linear_ranks = np.empty((2, n, k))
     for rows in blocks(n, n):
-        delta, d = _without_self(latent, rows), _without_self(linear, rows)
+        delta, d = without_self(latent, rows), without_self(linear, rows)
         latent_ranks[rows] = _rank(np.take_along_axis(delta, near[rows], 1) - tolerance, delta)
         # Of the points tied for the last places by latent distance, the nearest ones take them.
         last = np.partition(delta, k - 1)[:, k - 1 : k]
@@ -129,12 +77,6 @@ def order_scores(
         residual = latent_pairs - latent_pairs @ linear_pairs / size * linear_pairs
         scores["stress_scaled"] = float(np.linalg.norm(residual) / np.linalg.norm(latent_pairs))
     return scores
-
-
-def _without_self(distances: Array, rows: slice) -> Array:
-    block = distances[rows].copy()
-    np.fill_diagonal(block[:, rows], np.inf)
-    return block
 
 
 def _rank(values: Array, among: Array) -> Array:

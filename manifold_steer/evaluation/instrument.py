@@ -9,7 +9,8 @@ from torch import Tensor
 from manifold_steer import limits
 from manifold_steer.evaluation.cloud import Scores, score
 from manifold_steer.evaluation.points import COLLAPSE, as_rows
-from manifold_steer.evaluation.probes import Probe, order, probe_parameters, quadrant
+from manifold_steer.evaluation.probes import Probe, probe_parameters
+from manifold_steer.evaluation.quadrants import order, quadrant
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.progress import progress
 from manifold_steer.signals import Component, Process, State, Sweep, View, factors

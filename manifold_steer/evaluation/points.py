@@ -1,4 +1,4 @@
-"""What every measure of a point cloud starts with: checked input, collapse, PCA and the graph."""
+"""What every measure of a point cloud starts with: checked input, collapse and PCA."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import csr_array
 from torch import Tensor
 
 from manifold_steer.geometry.subspace import Subspace
@@ -59,13 +58,3 @@ def blocks(rows: int, columns: int) -> Iterator[slice]:
     """Slices of rows that keep each temporary `[row, column]` small enough for the cache."""
     size = max(1, 2**17 // columns)
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
-
-
-def neighbour_graph(neighbours: Index, lengths: Array) -> csr_array:
-    """Edges from each point to its `[point, k]` neighbours, to be read as undirected.
-
-    It is left one-sided because sparse arithmetic would drop the edges of length zero.
-    """
-    n, k = neighbours.shape
-    starts = np.arange(n + 1, dtype=np.int32) * k
-    return csr_array((lengths.ravel(), neighbours.ravel().astype(np.int32), starts), shape=(n, n))

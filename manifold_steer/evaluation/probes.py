@@ -3,20 +3,18 @@
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from manifold_steer.evaluation.cloud_pairs import ranks
+from manifold_steer.evaluation.correlation import ranks
 from manifold_steer.evaluation.points import COLLAPSE, Array, Data, as_rows, relative_spread
 from manifold_steer.geometry.domain import Domain
 
 PENALTIES = tuple(10.0**power for power in range(-8, 5))
 """In units of the mean eigenvalue, so that a probe does not depend on the features' scale."""
-HIGH, ORGANISED = 0.5, 0.9
-"""The least R² of a high probe, and the least order of an organised cloud."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,25 +197,3 @@ def _targets(targets: Data, domain: Domain | None, rows: int | None = None) -> t
     if domain is not None and domain.ndim != y.shape[1]:
         raise ValueError(f"There are {y.shape[1]} targets, but the domain has {domain.ndim} axes.")
     return y, domain or Domain((None,) * y.shape[1])
-
-
-class Quadrant(NamedTuple):
-    probe: Literal["high", "low"]
-    geometry: Literal["organised", "collapsed"]
-
-    def __str__(self) -> str:
-        return f"probe {self.probe}, geometry {self.geometry}"
-
-
-def order(scores: Mapping[str, Any]) -> float | None:
-    """How well a cloud keeps order at best: in straight lines, along the graph, or locally."""
-    keys = ("spearman_latent_vs_linear", "spearman_latent_vs_geodesic", "trustworthiness")
-    return max((scores[key] for key in keys if scores[key] is not None), default=None)
-
-
-def quadrant(
-    probe: float, scores: Mapping[str, Any], *, high: float = HIGH, organised: float = ORGANISED
-) -> Quadrant:
-    """Place a factor by its probe's R² and by the `order` in the `score` of its sweep."""
-    ordered = (best := order(scores)) is not None and best >= organised
-    return Quadrant("high" if probe >= high else "low", "organised" if ordered else "collapsed")

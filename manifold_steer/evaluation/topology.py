@@ -18,6 +18,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist, squareform
 
 from manifold_steer.evaluation import charts
+from manifold_steer.evaluation.neighbours import reach_graph
 from manifold_steer.evaluation.points import (
     COLLAPSE,
     Array,
@@ -93,7 +94,7 @@ def discover(
         return Discovery("components", piece, reason, evidence)
 
     def survey(k: int, most: int) -> Discovery:
-        graph = _graph(linear, k, GAP * reach)
+        graph = reach_graph(linear, k, GAP * reach)
         return _survey(x, sample, graph, most, evidence | {"neighbours": k})
 
     found = survey(min(NEIGHBOURS, len(sample) // 8), most=2)
@@ -171,13 +172,6 @@ def _pieces(pairs: Array, radius: float) -> tuple[Index, float, float]:
     large = np.bincount(cluster) >= least
     labels = np.where(large, large.cumsum() - 1, -1)[cluster]
     return labels, float(within), float(ratios.max())
-
-
-def _graph(linear: Array, k: int, reach: float) -> csr_array:
-    """Join each point, both ways, to its k nearest and to any within reach."""
-    near = linear <= np.maximum(np.partition(linear, k)[:, k : k + 1], reach)
-    edges = np.nonzero(near | near.T)
-    return csr_array((linear[edges], np.array(edges, dtype=np.int32)), shape=linear.shape)
 
 
 def _landmarks(graph: csr_array) -> tuple[list[int], Array]:

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from manifold_steer.evaluation.instrument import Clouds
 from manifold_steer.evaluation.points import COLLAPSE, relative_spread
-from manifold_steer.evaluation.probes import HIGH, ORGANISED
+from manifold_steer.evaluation.quadrants import HIGH, ORGANISED
 from manifold_steer.geometry.subspace import Subspace
-from manifold_steer.report.style import path_colour, series_colour, styled, text
+from manifold_steer.report.style import evenly, path_colour, series_colour, styled, text
 from manifold_steer.signals import Sweep
 
 _TRACKED = {
@@ -158,7 +158,7 @@ def knob(sweep: Sweep, clouds: Clouds, collapse_below: float) -> Any:
     """A slider that moves the signal, and its point in the principal plane of several layers."""
     places = sweep.coordinates[: len(sweep.coordinates.unique(dim=0))].cpu()  # the first repeat
     series = sweep.series[: len(places)].cpu().double().round(decimals=4)
-    layers = [list(clouds)[i] for i in _evenly(len(clouds), _PANELS)]
+    layers = [list(clouds)[i] for i in evenly(len(clouds), _PANELS)]
     planes = [_plane(clouds[layer][: len(places)], collapse_below) for layer in layers]
     figure = make_subplots(
         2,
@@ -213,14 +213,10 @@ def knob(sweep: Sweep, clouds: Clouds, collapse_below: float) -> Any:
             "method": "restyle",
             "args": [moving(k), list(range(0, len(figure.data), 2))],
         }
-        for k in _evenly(len(places), min(_NOTCHES, max(16, _SAMPLES // series.shape[1])))
+        for k in evenly(len(places), min(_NOTCHES, max(16, _SAMPLES // series.shape[1])))
     ]
     slider = {"steps": steps, "currentvalue": {"prefix": f"{text(sweep.name)}: "}}
     return styled(figure.update_traces(hoverinfo="skip"), 560, sliders=[slider], showlegend=False)
-
-
-def _evenly(count: int, most: int) -> list[int]:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
 def _plane(points: Tensor, collapse_below: float) -> tuple[Tensor, float]:

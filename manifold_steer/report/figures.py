@@ -11,15 +11,21 @@ from torch import Tensor
 from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.report.film import film, has_frames
 from manifold_steer.report.forecasts import forecasts
-from manifold_steer.report.style import path_colour, series_colour, styled, text, value_colours
+from manifold_steer.report.style import (
+    STILLS,
+    evenly,
+    path_colour,
+    series_colour,
+    styled,
+    text,
+    value_colours,
+)
 from manifold_steer.steering.manifold import Manifold
 from manifold_steer.steering.steer import Trajectory
 
 if TYPE_CHECKING:
     from manifold_steer.evaluation.isometry import Isometry
     from manifold_steer.evaluation.scan import Scan
-
-_FRAMES = 7  # in a film strip
 
 
 def _xyz(points: Tensor) -> dict[str, Any]:
@@ -146,7 +152,7 @@ def _film_strip(runs: Mapping[str, Trajectory]) -> Any:
     """Each node's probability, laid out at its coordinates, at a few waypoints."""
     first = next(iter(runs.values()))
     space, count = first.manifold.space, first.probs.shape[1]
-    frames = torch.linspace(0, count - 1, min(_FRAMES, count)).round().long().tolist()
+    frames = evenly(count, STILLS)
     figure = make_subplots(
         len(runs),
         len(frames),

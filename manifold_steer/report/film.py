@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from plotly.subplots import make_subplots
 from plotly.utils import image_array_to_data_uri
 from torch import Tensor
 
-from manifold_steer.report.style import path_colour, styled, text
+from manifold_steer.report.style import STILLS, evenly, path_colour, styled, text
 from manifold_steer.steering.steer import Trajectory
 
-_STILLS = 7  # in a strip
 _STEPS = 3  # shown of a roll-out
 
 
@@ -27,7 +25,7 @@ def film(runs: Mapping[str, Trajectory]) -> Any:
     labels = [
         ", ".join(f"{x:.2g}" for x in u) for u in first.route.coordinates[0].round(decimals=9)
     ]
-    stills, middle = _spread(len(labels), _STILLS), len(labels) // 2
+    stills, middle = evenly(len(labels), STILLS), len(labels) // 2
     figure = make_subplots(
         len(runs),
         1 + len(stills),
@@ -62,7 +60,7 @@ def film(runs: Mapping[str, Trajectory]) -> Any:
 def _reel(run: Trajectory) -> list[str]:
     """A PNG for each waypoint. Floats are taken to lie in [0, 1]."""
     frames = run.outputs[0].reshape(run.outputs.shape[1], -1, *run.outputs.shape[-3:])
-    frames = frames[:, _spread(frames.shape[1], _STEPS)]  # [waypoint, step, channel, y, x]
+    frames = frames[:, evenly(frames.shape[1], _STEPS)]  # [waypoint, step, channel, y, x]
     return [_png(x) for x in frames.permute(0, 1, 3, 4, 2).flatten(1, 2)]
 
 
@@ -70,7 +68,3 @@ def _png(picture: Tensor) -> str:
     if picture.is_floating_point():
         picture = (255 * picture.clamp(0, 1)).round()
     return image_array_to_data_uri(picture.byte().expand(-1, -1, 3).contiguous().numpy())
-
-
-def _spread(count: int, most: int) -> list[int]:
-    return torch.linspace(0, count - 1, min(most, count)).round().long().tolist()

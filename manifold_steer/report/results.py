@@ -1,16 +1,14 @@
-"""Comparisons and scans as files: a page, JSON, or a table."""
+"""What the files of comparisons, scans and moves hold."""
 
-import json
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from manifold_steer.files import check_suffix, replacing
 from manifold_steer.report import figures, page
 from manifold_steer.report.forecasts import forecasts
+from manifold_steer.report.formats import save
 from manifold_steer.report.page import Section
 from manifold_steer.steering.task import spell
 
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 
 _MEANINGS = {
     "tracking_error": "distance from each output to the natural output that was asked for",
-    "energy": "distance to the nearest natural output, which a path that never moves also keeps low",
+    "energy": "distance to the nearest natural output, which even a path that stays put keeps low",
     "position_error": "distance from the position that an output expresses to the commanded one",
     "drift": "the same on the axis that was held",
     "on_track": "share of waypoints within a step of the command, for ends 3 or more apart",
@@ -35,34 +33,6 @@ _MEANINGS = {
     "distance": "from the written activation to the manifold, where the examples' spread is 1",
     "side_effects": "KL divergence from the unsteered output, over the other tokens",
 }
-
-
-def save(
-    path: Path,
-    table: pd.DataFrame,
-    facts: Callable[[], dict[str, Any]],
-    write_page: Callable[[], Path],
-) -> Path:
-    """Write a result in the form that the path's suffix names."""
-    if (suffix := check_suffix(path, ".html", ".json", ".csv")) == ".html":
-        return write_page()
-    with replacing(path) as temporary:
-        if suffix == ".csv":
-            _inert(table.reset_index()).to_csv(temporary, index=False)
-        else:
-            content = json.dumps({**facts(), "table": table}, default=_records)
-            strict = json.loads(content, parse_constant=lambda _: None)  # JSON has no NaN
-            temporary.write_text(json.dumps(strict, indent=2), encoding="utf-8")
-    return path
-
-
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    return table.reset_index().to_dict("records")
-
-
-def _inert(table: pd.DataFrame) -> pd.DataFrame:
-    """A spreadsheet would run text that starts like a formula."""
-    return table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
 
 
 def save_comparison(result: "Comparison", path: Path) -> Path:

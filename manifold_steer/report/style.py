@@ -3,11 +3,13 @@
 from html import escape
 from typing import Any
 
+import numpy as np
 from plotly.colors import qualitative, sample_colorscale
 
 from manifold_steer.steering.manifold import Manifold
 from manifold_steer.steering.task import spell
 
+STILLS = 7  # in a film strip
 PATH_COLOURS = {
     "manifold": "#0b6fb8",
     "linear": "#d9541e",
@@ -19,6 +21,11 @@ PATH_COLOURS = {
 def text(value: Any) -> str:
     """A user's words, such that plotly reads no markup, formula or template in them."""
     return escape(spell(value), quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+
+
+def evenly(count: int, most: int) -> list[int]:
+    """At most so many indices, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
 def path_colour(path: str) -> str:

@@ -1,12 +1,12 @@
-"""Surveys and tracked runs as files: a page, JSON, or a table."""
+"""What the files of surveys and tracked runs hold."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from manifold_steer.report import factors, page
 from manifold_steer.report.forecasts import forecasts
+from manifold_steer.report.formats import save
 from manifold_steer.report.page import Section
-from manifold_steer.report.results import save
 
 if TYPE_CHECKING:
     from manifold_steer.evaluation.survey import Survey

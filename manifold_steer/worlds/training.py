@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import mse_loss
 from torch.optim.lr_scheduler import LambdaLR
 
+from manifold_steer import devices
 from manifold_steer.files import replacing
 from manifold_steer.progress import progress
 from manifold_steer.worlds.model import Residual, WorldModel
@@ -62,8 +63,7 @@ def mountain_car(
         cache: The folder for the weights; by default the user's cache folder.
     """
     recipe = recipe or Recipe()
-    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    model = WorldModel(empty_scene(), residual, seed=seed).to(device)
+    model = WorldModel(empty_scene(), residual, seed=seed).to(devices.chosen(device))
     key = hashlib.sha256(f"{_REVISION} {recipe}".encode()).hexdigest()[:12]
     folder = Path(cache or platformdirs.user_cache_path("manifold-steer")).expanduser()
     path = folder / f"mountain-car-{residual}-seed{seed}-{key}.safetensors"

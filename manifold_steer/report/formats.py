@@ -1,0 +1,38 @@
+"""A result as a page, as JSON, or as a table."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from manifold_steer.files import check_suffix, replacing
+
+
+def save(
+    path: Path,
+    table: pd.DataFrame,
+    facts: Callable[[], dict[str, Any]],
+    write_page: Callable[[], Path],
+) -> Path:
+    """Write a result in the form that the path's suffix names."""
+    if (suffix := check_suffix(path, ".html", ".json", ".csv")) == ".html":
+        return write_page()
+    with replacing(path) as temporary:
+        if suffix == ".csv":
+            _inert(table.reset_index()).to_csv(temporary, index=False)
+        else:
+            content = json.dumps({**facts(), "table": table}, default=_records)
+            strict = json.loads(content, parse_constant=lambda _: None)  # JSON has no NaN
+            temporary.write_text(json.dumps(strict, indent=2), encoding="utf-8")
+    return path
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return table.reset_index().to_dict("records")
+
+
+def _inert(table: pd.DataFrame) -> pd.DataFrame:
+    """A spreadsheet would run text that starts like a formula."""
+    return table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
