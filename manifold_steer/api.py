@@ -46,6 +46,8 @@ def wrap(
         device: for a model given by name; by default the GPU if there is one.
         options: a backend's own, such as a forecaster's `horizon`.
     """
+    if isinstance(tokenizer, str):
+        raise TypeError(f"Pass the tokenizer itself: AutoTokenizer.from_pretrained({tokenizer!r}).")
     return adapt(
         model,
         tokenizer=tokenizer,
@@ -236,7 +238,7 @@ def compare(
     manifold: Manifold,
     inputs: Any = None,
     *,
-    paths: Sequence[str | Pullback] | None = None,
+    paths: Sequence[str | Pullback] | Pullback | None = None,
     pairs: int | Sequence[tuple[Any, Any]] | None = None,
     waypoints: int | None = None,
     write: str = "subspace",

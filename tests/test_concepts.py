@@ -45,6 +45,7 @@ def test_an_examples_value_is_its_right_answer():
     [
         ((ABC, "abcd"), "'d' has no examples"),
         ((ABC, "abca"), "'a' is listed twice"),
+        ((ABC, set("abc")), "no order"),
         ((ABC, "ab"), "Unknown value 'c'"),
         ((ABC[:2], "ab", "circle"), "at least 3 values"),
         ((ABC,), "'a' is not a number"),
@@ -106,7 +107,7 @@ def table(separator=",", header=("prompt", "value"), end="\n"):
 FILES = {
     "clean.csv": table(),
     "semicolons.csv": "\ufeffsep=;\r\n" + table(";", ("Prompt", "VALUE"), "\r\n"),
-    "case.csv": table().replace("so\",large", "so\",LARGE."),
+    "case.csv": table().replace('so",large', 'so",LARGE.'),
     "tabs.tsv": table("\t"),
     "title.csv": "My prompts, by value,\n,\n" + table().replace("\n", ",\n\n,,\n"),
     "spaced.CSV": table(", "),
@@ -138,6 +139,13 @@ def test_words_that_yaml_would_change_stay_text(tmp_path):
     assert concept.examples[0] == ("After yes {0}", "no") and concept.domain.periods == (3,)
 
 
+@pytest.mark.parametrize("values", [list("wxyz"), [1, 2, 3, 4]])
+def test_rows_that_cycle_through_the_values_hold_out_some_of_each(tmp_path, values):
+    rows = "".join(f"{'o' * (i + 1)},{value}\n" for i, value in enumerate(values * 4))
+    concept = read(tmp_path, "c.csv", f"prompt,value\n{rows}")
+    assert [value for _, value in concept.held_out] == values
+
+
 def test_sorted_rows_keep_the_order_of_weekdays_and_of_numbers(tmp_path):
     days = ms.concepts.weekdays().values
     concept = read(
@@ -161,6 +169,8 @@ def test_sorted_rows_keep_the_order_of_weekdays_and_of_numbers(tmp_path):
         ("c.jsonl", '{"prompt": "x", "value": 1}\n{"prompt"', "line 2"),
         ("c.yaml", "values: [a, b]\ntemplates: [no slot]", "has no placeholder"),
         ("c.yaml", "values: !!python/object/apply:os.getcwd []", "needs prompts or templates"),
+        ("c.yaml", "values: [a, b, c, b]\ntemplates: ['{x}']", "'b' is listed twice"),
+        ("c.csv", "prompt,value,order\nx,a,1\ny,b,2\nz,a,3", "line 4 puts 'a' at the coordinate 3"),
         ("c.xlsx", "", "must end in"),
     ],
 )

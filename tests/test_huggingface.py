@@ -196,3 +196,23 @@ def test_a_folder_is_a_model(tmp_path, days, tiny):
 def test_what_cannot_be_wrapped_says_why(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_masked_language_model_is_refused():
+    bert = tf.AutoModelForCausalLM.from_config(tf.BertConfig(**small.WIDE, intermediate_size=8))
+    with pytest.raises(ValueError, match="masked language model"):
+        ms.wrap(bert, small.tokenizer())
+
+
+def test_chunked_prefill_is_refused_in_a_generation_config(tiny, days):
+    config = tf.GenerationConfig(prefill_chunk_size=2, max_new_tokens=1)
+    with pytest.raises(ValueError, match="prefill_chunk_size"), ms.steering(tiny, days, 0):
+        tiny.model.generate(torch.tensor([[5, 6, 7]]), generation_config=config)
+
+
+def test_weights_loaded_in_place_are_another_model():
+    model = ms.wrap(small.model(), small.tokenizer())
+    days = ms.fit(model, ms.concepts.weekdays(), layer=1)
+    model.model.load_state_dict(small.model(seed=1).state_dict())
+    with pytest.raises(ValueError, match="another model"):
+        ms.steer(model, days, "Today is", 0, 3)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 import toy
@@ -54,6 +55,9 @@ def test_a_repeated_point_runs_once(tiny, days):
         ({"inputs": ["Today " * 300]}, "'Today Today.*and the model takes 256"),
         ({"inputs": [[5, 10**6]]}, "ids outside"),
         ({"inputs": [[0.5]]}, "text or token ids"),
+        ({"inputs": {"input_ids": [[5, 6]]}}, "inputs are a dict"),
+        ({"inputs": pd.DataFrame({"prompt": ["Today is"]})}, "inputs are a DataFrame"),
+        ({"end": 7, "direction": "increasing"}, "would not move"),
         ({"position": 7}, "no position 7"),
         ({"position": "marked"}, "Mark one word"),
         ({"axis": "row"}, "Unknown axis 'row'"),
@@ -63,6 +67,29 @@ def test_a_repeated_point_runs_once(tiny, days):
 def test_bad_input_names_the_cause(tiny, days, options, message):
     with pytest.raises(ValueError, match=message):
         ms.steer(tiny, days, **{"inputs": ["Today is"], "start": 0, "end": 3} | options)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m, days: ms.steering(m, days, 0, positions=[]).__enter__(), "positions is empty"),
+        (lambda m, days: ms.scan(m, ms.concepts.weekdays(), layers=0), "layers is a list"),
+        (lambda m, days: ms.compare(m, days, pairs=(0, 3)), "list of .start, end."),
+        (lambda m, days: ms.Pullback(steps=0), "steps must be"),
+        (lambda m, days: ms.wrap(m.model, "gpt2"), "the tokenizer itself"),
+        (lambda m, days: ms.wrap(m.model, device="cpu"), "takes no device"),
+        (lambda m, days: ms.wrap(torch.compile(m.model, backend="eager")), "compiled model"),
+        (lambda m, days: ms.wrap(__file__), "is a file"),
+    ],
+)
+def test_a_bad_option_names_the_cause(tiny, days, call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(tiny, days)
+
+
+def test_one_pullback_serves_as_the_paths(tiny, days):
+    result = ms.compare(tiny, days, "Today is", paths=ms.Pullback(steps=1), pairs=1, waypoints=3)
+    assert list(result.scores) == ["pullback"]
 
 
 def test_every_generated_token_needs_the_shift_write(tiny, days):
@@ -76,7 +103,8 @@ def test_every_generated_token_needs_the_shift_write(tiny, days):
 def test_no_token_counts_for_two_values():
     tree = AnswerTree(["A", "a", "B"], lambda text: (ord(text.strip()),))
     assert_close(
-        tree.outputs(torch.full((1, 128), 1 / 128).log())["behavior"][:3] * 128, torch.tensor([1.0, 1, 2])
+        tree.outputs(torch.full((1, 128), 1 / 128).log())["behavior"][:3] * 128,
+        torch.tensor([1.0, 1, 2]),
     )
     with pytest.raises(ValueError, match="'x' and 'y' have the same tokens"):
         AnswerTree(["x", "y"], lambda text: (0,))

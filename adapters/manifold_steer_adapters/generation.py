@@ -42,6 +42,8 @@ class Writer:
             self.indices = list(
                 map(operator.index, positions if isinstance(positions, Sequence) else [positions])
             )
+            if not self.indices:
+                raise ValueError("positions is empty, so nothing would be steered.")
         self.ids: Tensor | None = None
         self.real: Tensor | None = None  # [row, token]: False at padding
         self.cached = 0
@@ -55,7 +57,11 @@ class Writer:
 
         @wraps(inner)
         def generate(*args: Any, **kwargs: Any) -> Any:
-            if used := [name for name in _UNSUPPORTED if kwargs.get(name) is not None]:
+            config = kwargs.get("generation_config") or getattr(owner, "generation_config", None)
+            settings = {
+                name: kwargs.get(name, getattr(config, name, None)) for name in _UNSUPPORTED
+            }
+            if used := [name for name, x in settings.items() if x is not None]:
                 raise ValueError(f"Steering does not work with {used[0]}.")
             outer, self._generating, self._chosen = self._generating, True, None
             self._mask = kwargs.get("attention_mask")

@@ -24,6 +24,17 @@ def adapt(model: Any, **options: Any) -> "HuggingFace | None":
             f"{type(model).__name__} is not a causal language model. Load it with "
             "AutoModelForCausalLM, or give ms.wrap a readout function."
         )
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    # AutoModelForCausalLM also loads BERT and its kin, whose tokens would see a batch's padding.
+    masked = model.config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    if masked and not getattr(model.config, "is_decoder", True):
+        raise ValueError(
+            f"{model.config.model_type} is a masked language model, not a causal one. "
+            "Give ms.wrap the loaded model and a readout function."
+        )
+    if unused := options.keys() - inspect.signature(HuggingFace).parameters:
+        raise ValueError(f"A loaded language model takes no {', '.join(sorted(unused))}.")
     return HuggingFace(model, **options)
 
 

@@ -22,6 +22,8 @@ def adapt(
 ) -> Adapter | None:
     if not isinstance(model, nn.Module):
         return None
+    if "_orig_mod" in model._modules:  # its graph would miss our hooks, or keep them afterwards
+        raise ValueError("A compiled model cannot be steered. Pass the original: model._orig_mod.")
     if options.keys() & {"encoder", "cell", "decoder"}:
         from manifold_steer_adapters.recurrent import Recurrent
 

@@ -68,6 +68,8 @@ class Concept:
                 raise ValueError(f"{words[0]!r} is not a number, so list the `values` in order.")
             self.domain = Domain.of(domain, period)
             stack(labels, self.domain.ndim)
+        elif isinstance(values, set | frozenset):
+            raise ValueError("A set has no order, so give the `values` as a list.")
         else:
             listed = list((coordinates or ()) if values is None else values)
             self._space = space = Space.discrete(listed, domain, period, coordinates)
@@ -92,8 +94,8 @@ class Concept:
 
         A group stays in the fit if some listed value would otherwise have no example there.
         """
-        listed = values is not None or options.get("coordinates")
-        held = spare_groups([{plain(v) for _, v in group if listed} for group in groups])
+        continuous = values is None and not options.get("coordinates")
+        held = spare_groups([{plain(v) for _, v in group} for group in groups], continuous)
         sides = [[i for i in range(len(groups)) if (i in held) == side] for side in (False, True)]
         fitted, aside = ([(i, example) for i in side for example in groups[i]] for side in sides)
         return cls(
@@ -140,11 +142,16 @@ class Concept:
         )
 
 
-def spare_groups(labels: Sequence[set[Any]]) -> set[int]:
-    """Every fourth group (or the last of a few), but none that holds a label's last examples."""
+def spare_groups(labels: Sequence[set[Any]], continuous: bool = False) -> set[int]:
+    """Every fourth group (or the last of a few), but none with a discrete value's last examples."""
+    # Groups of one label are counted label by label. Else rows that cycle through the four
+    # seasons would give up every winter, and nothing else.
+    first: dict[Any, int] = {}
+    turns = [first.setdefault(min(x), i) if len(x) == 1 else i for i, x in enumerate(labels)]
+    order = sorted(range(len(labels)), key=turns.__getitem__)
     holders, spare = Counter(label for group in labels for label in group), set()
-    for i in range(max(1, min(3, len(labels) - 1)), len(labels), 4):
-        if all(holders[label] > 1 for label in labels[i]):
+    for i in order[max(1, min(3, len(labels) - 1)) :: 4]:
+        if continuous or all(holders[label] > 1 for label in labels[i]):
             spare.add(i)
             holders.subtract(labels[i])
     return spare

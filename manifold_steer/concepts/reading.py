@@ -36,6 +36,10 @@ def _concept(rows: list[tables.Row], name: str, domain: str | None, period: Peri
     # `values` beside prompts lists the order, unless it is just the column's name.
     label = "value" if column("value") or not prompts else "values"
     listed = column("values") if label == "value" else []
+    # Each row may repeat the whole list, so only a value that outnumbers another is a duplicate.
+    times = Counter(cells["values"] for _, cells in rows if listed and "values" in cells)
+    if len(set(times.values())) > 1:
+        raise ValueError(f"the value {times.most_common(1)[0][0]!r} is listed twice.")
     meaning = _meanings(
         [cells[label] for _, cells in rows if label in cells],
         listed if prompts else column(label) + listed,
@@ -59,11 +63,7 @@ def _concept(rows: list[tables.Row], name: str, domain: str | None, period: Peri
     if period is None and (text := setting("period")):
         period = _number(text)
     name = column("name")[0] if len(column("name")) == 1 else name
-    places = {
-        meaning[c[label]]: _number(c["coordinate"])
-        for _, c in rows
-        if {label, "coordinate"} <= c.keys()
-    }
+    places = _places(rows, label, meaning)
     values.sort(key=lambda value: places.get(value, 0))
 
     if prompts:
@@ -81,6 +81,19 @@ def _concept(rows: list[tables.Row], name: str, domain: str | None, period: Peri
         name=name,
         position=_position(setting("position")),
     )
+
+
+def _places(rows: list[tables.Row], label: str, meaning: dict[str, Value]) -> dict[Value, float]:
+    places: dict[Value, float] = {}
+    for where, cells in rows:
+        if {label, "coordinate"} <= cells.keys():
+            value, place = meaning[cells[label]], _number(cells["coordinate"])
+            if places.setdefault(value, place) != place:
+                raise ValueError(
+                    f"{where} puts {value!r} at the coordinate {place}, "
+                    f"and an earlier row at {places[value]}."
+                )
+    return places
 
 
 def _from_prompts(

@@ -25,7 +25,7 @@ def compare(
     adapter: Adapter,
     manifold: Manifold,
     inputs: Any,
-    paths: Sequence[str | Pullback] | None,
+    paths: Sequence[str | Pullback] | Pullback | None,
     pairs: int | Sequence[tuple[Any, Any]],
     waypoints: int,
     write: str,
@@ -49,7 +49,7 @@ def compare(
         )
     paths = (
         [paths]
-        if isinstance(paths, str)
+        if isinstance(paths, str | Pullback)
         else ["manifold", *adapter.baselines]
         if paths is None
         else paths
@@ -89,7 +89,7 @@ def _pairs(
 ) -> tuple[Tensor, Tensor]:
     """Starts and ends `[pair, axis]`: those listed, or a uniform sample that move one axis each."""
     if isinstance(pairs, Sequence):
-        if not pairs or any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        if not pairs or any(isinstance(x, str | int | float) or len(x) != 2 for x in pairs):
             raise ValueError(f"pairs is a count, or a list of (start, end), not {pairs!r:.80}.")
         start, end = (
             torch.stack([space.coordinate(x) for x in side]) for side in zip(*pairs, strict=True)

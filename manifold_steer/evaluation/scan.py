@@ -82,9 +82,8 @@ class Scan:
 def scan(fitting: Fitting, layers: Sequence[Layer] | None, seed: int) -> Scan:
     """Fit on most groups of the examples and judge on the rest. Held-out inputs stay unseen."""
     adapter, groups, nodes = fitting.adapter, fitting.concept.groups, fitting.nodes
-    layers = list(
-        dict.fromkeys(map(adapter.layer, layers or range(adapter.depth) or adapter.named_sites))
-    )
+    every = range(adapter.depth) or adapter.named_sites
+    layers = adapter.checked_layers(every if layers is None else layers)
     labels: list[set[Any]] = [set() for _ in range(max(groups) + 1)]
     for group, node in zip(groups, nodes.tolist(), strict=True):
         if not fitting.space.continuous:  # there, a spline bridges the labels that are missing

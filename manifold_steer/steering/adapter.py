@@ -94,6 +94,12 @@ class Adapter(ABC):
             raise ValueError(f"{self.name} has no layer {layer!r}. It has {', '.join(known)}.")
         return operator.index(layer) % self.depth
 
+    def checked_layers(self, layers: Sequence[Layer]) -> list[Layer]:
+        """As `layer`, for a list of them. None comes twice."""
+        if isinstance(layers, int | str) or not (listed := list(map(self.layer, layers))):
+            raise ValueError(f"layers is a list such as [0, -1], not {layers!r}.")
+        return list(dict.fromkeys(listed))
+
     def describe(self) -> dict[str, str]:
         """Facts that a manifold records. "weights" must match wherever it is used."""
         return {"model": self.name}

@@ -14,8 +14,6 @@ def features(adapter: Adapter, inputs: Any, layers: Sequence[Layer] | None) -> d
     """See `manifold_steer.features`."""
     if layers is None:
         layers = [*adapter.named_sites, *range(adapter.depth)]
-    if isinstance(layers, int | str) or not (layers := list(map(adapter.layer, layers))):
-        raise ValueError(f'layers is a list such as ["embed", 0, -1], not {layers!r}.')
-    pooling = adapter.pooling()
+    layers, pooling = adapter.checked_layers(layers), adapter.pooling()
     activations, _ = capture(pooling, pooling.encode(as_list(inputs), None), layers)
     return {layer: h.float() for layer, h in zip(layers, activations, strict=True)}

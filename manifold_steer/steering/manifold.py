@@ -1,6 +1,6 @@
 """A fitted manifold: frozen, and usable without the model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -165,6 +165,11 @@ def along(u: Tensor, axis: int | None, own: Tensor | None) -> Tensor:
 
 def as_list(inputs: Any) -> list[Any]:
     """Inputs as a list. A string, or one flat run of numbers, is a single input."""
+    if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):  # its keys would pass as prompts
+        raise ValueError(
+            f"The inputs are a {type(inputs).__name__}. Pass a list of them, such as one column, "
+            "or a tokenizer's input_ids without padding."
+        )
     single = isinstance(inputs, str) or (
         getattr(inputs, "ndim", None) == 1 and not isinstance(next(iter(inputs), ""), str)
     )

@@ -29,7 +29,7 @@ class Provenance:
     spread: float  # the examples' root mean square distance from their mean
 
     def remember(self, adapter: Adapter) -> None:
-        check.remembered(adapter)[self._key] = 1
+        check.remembered(adapter)[self._key] = _updates(adapter)
 
     @property
     def _key(self) -> Any:
@@ -53,7 +53,7 @@ class Provenance:
                 > 1
             ):
                 raise other
-        elif self._key not in check.remembered(adapter):
+        elif check.remembered(adapter).get(self._key) != _updates(adapter):
             try:
                 items = adapter.encode([self.example.data], self.example.position)
             except ValueError as error:
@@ -74,3 +74,9 @@ class Provenance:
                     f"{list(self.example.data)} (start token: {then.get('start token')}). "
                     f"Pass token ids. Or: {_OVERRIDE}"
                 )
+
+
+def _updates(adapter: Adapter) -> int:
+    """How often the weights have changed in place, as by training or `load_state_dict`."""
+    weights = () if adapter.module is None else adapter.module.parameters()
+    return sum(p._version for p in weights if not p.is_inference())

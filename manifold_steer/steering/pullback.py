@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from manifold_steer import limits
 from manifold_steer.geometry import paths
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.spline import Spline
@@ -37,6 +38,10 @@ class Pullback:
     steps: int = 250
     tolerance: float = 1e-3
     penalty: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, least in (("controls", 2), ("components", 1), ("steps", 1)):
+            limits.count(name, getattr(self, name), least)
 
     def bend(
         self,

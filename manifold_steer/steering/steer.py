@@ -125,6 +125,11 @@ def steer(
     ends = own if start is None and own is not None else at(start), at(end)
     if any(len(u) > 1 for u in ends):
         ends = per_row(ends[0], count, "starts"), per_row(ends[1], count, "ends")
+    if direction != "shortest" and not manifold.space.domain.difference(*ends, direction).any():
+        raise ValueError(
+            f"{start!r} and {end!r} are one place, so the path would not move. "
+            "For a whole turn of a circle, steer its two halves."
+        )
     way = route(manifold, path, *ends, waypoints, direction)
     if pullback:
         way = pullback.bend(manifold, sweeper, way, write, own, per_input=True)
