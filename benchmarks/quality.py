@@ -45,14 +45,12 @@ def isometry() -> Iterator[Row]:
 
 def graphs() -> Iterator[Row]:
     """GPT-2, 40 pairs; manifold / linear."""
-    runs = (("grid", 9, 0), ("grid", 9, 1), ("grid", 10, 0), ("cylinder", 10, 0))
-    for name, layer, seed in runs:
-        manifold = ms.fit(model("gpt2"), getattr(ms.concepts, name)(seed=seed), layer)
+    for name, layer in (("grid", 9), ("grid", 10), ("grid", 11), ("cylinder", 10)):
+        manifold = ms.fit(model("gpt2"), getattr(ms.concepts, name)(), layer)
         result = ms.compare(model("gpt2"), manifold, paths=TWO, pairs=40)
         yield {
             "graph": name,
             "layer": layer,
-            "walks' seed": seed,
             "neighbour mass": manifold.task.right_mass,
             **side_by_side(result, "visited", "drift", "on_track"),
             "order p": result.order.p_value,

@@ -2,7 +2,7 @@
 
 import manifold_steer as ms
 
-grid = ms.fit("gpt2", ms.concepts.grid(5, 5), layer=9)
+grid = ms.fit("gpt2", ms.concepts.grid(5, 5), layer=10)
 print(grid)  # its mass on right answers is the probability on true neighbours
 
 walks, last_nodes = zip(*grid.held_out[:2], strict=True)

@@ -177,6 +177,24 @@ def test_generating_from_right_padding_is_refused(tiny, days):
         tiny.model.generate(**batch, max_new_tokens=1)
 
 
+def test_fewer_targets_than_prompts_are_refused(tiny, days):
+    with pytest.raises(ValueError, match="4 inputs, but 2"), ms.steering(tiny, days, to=[0, 1]):
+        tiny.model(torch.arange(12).view(4, 3))
+
+
+def test_each_use_of_a_cached_prefix_is_steered_and_its_continuation_is_not(tiny, days):
+    ids = torch.arange(5, 11)[None]
+    with ms.steering(tiny, days, to=1):
+        expected = tiny.model(ids[:, :5]).logits[0, -1]
+    caches, changed = [tiny.model(ids[:, :3]).past_key_values for _ in range(2)], []
+    with ms.steering(tiny, days, to=1):
+        for cache in caches:
+            changed.append(tiny.model(ids[:, 3:5], past_key_values=cache).logits[0, -1])
+        onward = tiny.model(ids[:, 5:], past_key_values=caches[1]).logits
+    torch.testing.assert_close(changed, [expected] * 2, atol=1e-4, rtol=0)
+    torch.testing.assert_close(onward, tiny.model(ids[:, 5:], past_key_values=caches[0]).logits)
+
+
 def test_a_folder_is_a_model(tmp_path, days, tiny):
     torch.testing.assert_close(
         steered(small.saved(tmp_path), days).probs, steered(tiny, days).probs

@@ -21,8 +21,8 @@ _UNSUPPORTED = ("assistant_model", "prompt_lookup_num_tokens", "prefill_chunk_si
 class Writer:
     """A hook on the site. The backend tells it of each call before the site is reached.
 
-    A call with nothing cached holds a new prompt, unless it is a later step of `generate`. Then,
-    as with a cache, the same tokens of the first call's prompt are meant.
+    A call holds a new prompt, unless it is a later step of `generate`, or its cache ends where the
+    last call did. Then the same tokens of the first call's prompt are meant.
     """
 
     def __init__(self, positions: Any, change: Change, spell: Callable[[str], Tokens]) -> None:
@@ -50,6 +50,8 @@ class Writer:
         self._generating = False
         self._mask: Tensor | None = None  # as given to `generate`, which may pass on another form
         self._chosen: Tensor | None = None  # [row, token], over the prompt
+        self._seen = 0  # tokens, cached ones included, when the last call ended
+        self._repeats = 1  # beams and samples repeat each prompt in neighbouring rows
 
     def generating(self, owner: Any) -> AbstractContextManager[None]:
         """Watch `owner.generate`."""
@@ -58,23 +60,26 @@ class Writer:
         @wraps(inner)
         def generate(*args: Any, **kwargs: Any) -> Any:
             config = kwargs.get("generation_config") or getattr(owner, "generation_config", None)
-            settings = {
-                name: kwargs.get(name, getattr(config, name, None)) for name in _UNSUPPORTED
-            }
-            if used := [name for name, x in settings.items() if x is not None]:
+
+            def setting(name: str) -> Any:
+                return kwargs.get(name, getattr(config, name, None))
+
+            if used := [name for name in _UNSUPPORTED if setting(name) is not None]:
                 raise ValueError(f"Steering does not work with {used[0]}.")
             outer, self._generating, self._chosen = self._generating, True, None
             self._mask = kwargs.get("attention_mask")
+            self._repeats = max(setting("num_beams") or 1, setting("num_return_sequences") or 1)
             try:
                 return inner(*args, **kwargs)
             finally:
-                self._generating, self._chosen, self._mask = outer, None, None
+                self._generating, self._chosen, self._mask, self._repeats = outer, None, None, 1
 
         return hooks.patched(owner, "generate", generate)
 
     def __call__(self, h: Tensor) -> Tensor | None:
         batch, length = h.shape[:2]
-        if self._chosen is None or not (self._generating or self.cached):
+        continues, self._seen = self.cached == self._seen, self.cached + length
+        if self._chosen is None or not (self._generating or continues):
             self._chosen, start = self._choose(batch, length), 0
         elif length > self._chosen.shape[1] and not self.cached:
             start = 0
@@ -86,7 +91,8 @@ class Writer:
         if start == 0:
             chosen[:, : self._chosen.shape[1]] = self._chosen
         rows, columns = chosen.to(h.device).nonzero().T
-        return h.index_put((rows, columns), self.change(h[rows, columns], rows, batch))
+        new = self.change(h[rows, columns], rows // self._repeats, batch // self._repeats)
+        return h.index_put((rows, columns), new)
 
     def _choose(self, batch: int, length: int) -> Tensor:
         """Positions count a row's real tokens, cached ones included."""

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from manifold_steer.steering.adapter import Adapter
-from manifold_steer.steering.manifold import Manifold
+from manifold_steer.steering.manifold import Manifold, per_row
 
 
 @contextmanager
@@ -39,10 +39,7 @@ def steering(
     def change(activations: Tensor, rows: Tensor, batch: int) -> Tensor:
         nonlocal calls
         calls += 1
-        if batch % len(goals):
-            raise ValueError(f"`to` lists {len(goals)} targets for a batch of {batch}.")
-        # Beam search and several samples repeat each prompt in neighbouring rows.
-        u = goals[rows.cpu() // (batch // len(goals))]
+        u = per_row(goals, batch, "targets in `to`")[rows.cpu()]
         return manifold.moved(activations, u, write, index)
 
     with adapter.intervene(layer, positions, change):
