@@ -11,7 +11,7 @@ $(1)/bin/python -m pip install -q $(2)
 touch $@
 endef
 
-.PHONY: demo test test-slow test-remote test-lens2 test-lens4 test-toto test-moment lint bench
+.PHONY: demo test test-slow test-remote test-install test-lens2 test-lens4 test-toto test-moment lint bench
 
 demo: $(VENV)/.core
 	$(BIN)/manifold-steer compare
@@ -24,6 +24,9 @@ test-slow: $(VENV)/.all
 
 test-remote: $(VENV)/.all
 	bash tests/remote/run.sh
+
+test-install:
+	PYTHON=$(PYTHON) bash tests/install.sh
 
 test-lens2 test-lens4: test-%: .venv-%/.ready
 	.venv-$*/bin/pytest -q tests/test_transformer_lens.py

@@ -39,13 +39,16 @@ def concepts() -> Iterator[Row]:
 def isometry() -> Iterator[Row]:
     """GPT-2, layer 10; fitted / shuffled / random."""
     for name in CONCEPTS:
-        table = ms.isometry(fitted(name)).table
-        yield {"concept": name} | {c: " / ".join(f"{x:.3f}" for x in table[c]) for c in table}
+        found = ms.isometry(fitted(name))
+        table = found.table
+        yield {"concept": name, "order p": found.order.p_value} | {
+            c: " / ".join(f"{x:.3f}" for x in table[c]) for c in table
+        }
 
 
 def graphs() -> Iterator[Row]:
     """GPT-2, 40 pairs; manifold / linear."""
-    for name, layer in (("grid", 9), ("grid", 10), ("grid", 11), ("cylinder", 10)):
+    for name, layer in (("grid", 9), ("grid", 10), ("cylinder", 10)):
         manifold = ms.fit(model("gpt2"), getattr(ms.concepts, name)(), layer)
         result = ms.compare(model("gpt2"), manifold, paths=TWO, pairs=40)
         yield {

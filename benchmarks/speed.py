@@ -153,9 +153,11 @@ def sizes() -> Iterator[Row]:
     yield "20 pairs, chord alone", HOOK, each * 16 * 50 * 20, ours
 
     weights = [p for block in model.transformer.h[10:] for p in block.parameters() if p.ndim == 2]
-    operands = [(torch.randn(400, len(w)), w) for w in [*weights, model.lm_head.weight.T]]
+    operands = [(torch.randn(400, len(w)), w) for w in weights]
+    # In tiles, which is the head's fastest form on a CPU.
+    operands += [(operands[0][0], w.T) for w in model.lm_head.weight.split(512)]
     with torch.no_grad():
-        products = timed(lambda: [x @ w for x, w in operands], 5) / 400
+        products = timed(lambda: [(x @ w).shape for x, w in operands], 5) / 400
     yield "the same", "its bare matrix products", products * 16 * (48 * 20 + 12), ours
     for count in (10, 500):
         baseline = hook_time(model, manifold, PROMPTS[:1], min(count, 150)) * count
