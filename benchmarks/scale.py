@@ -25,14 +25,21 @@ def job(name: str, size: int) -> None:
     tokenizer = AutoTokenizer.from_pretrained("gpt2")
     torch.manual_seed(0)
     model = ms.wrap(
-        GPT2LMHeadModel(GPT2Config(n_embd=128, n_layer=3, n_head=4, vocab_size=8192)), tokenizer
+        GPT2LMHeadModel(
+            GPT2Config(
+                n_embd=128, n_layer=3, n_head=4, vocab_size=8192, bos_token_id=0, eos_token_id=0
+            )
+        ),
+        tokenizer,
     )
     words = [
         w[1:]
         for w in tokenizer.batch_decode([[i] for i in range(8192)])
         if w[0] == " " and w[1:].isalpha() and w.islower()
     ]
-    values = [w for w in words if model.is_token(w)][: size if "values" in name else 12]
+    values = [w for w in words if len(bare := tokenizer.encode(w)) > 1 or bare[0] < 8192][
+        : size if "values" in name else 12
+    ]
     prompts = torch.randint(8192, (size if "prompts" in name else 3 * len(values), 13)).tolist()
     concept = ms.Concept([(x, values[i % len(values)]) for i, x in enumerate(prompts)], values)
     start = time.process_time()

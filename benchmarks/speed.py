@@ -254,7 +254,7 @@ def generation() -> Iterator[Row]:
 
     calls = (generate, lambda: steered(None), lambda: steered("generated"))
     plain, last, every = (
-        torch.tensor([[timed(call) for call in calls] for _ in range(7)]).amin(0).tolist()
+        torch.tensor([[timed(call) for call in calls] for _ in range(15)]).amin(0).tolist()
     )
     yield "generation, steered at the last token", "unsteered", plain, last
     yield "generation, steered at every token", "unsteered", plain, every

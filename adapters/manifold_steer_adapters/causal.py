@@ -7,7 +7,7 @@ pass needs no mask and no position ids, and is right for any architecture.
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import torch
@@ -80,18 +80,26 @@ class CausalLM(Adapter):
 
     def spell(self, text: str) -> Tokens:
         """The tokens of text in mid-sentence, without any space that a tokenizer adds itself."""
-        before, both, alone = (
-            tuple(self.tokenizer.encode(x, add_special_tokens=False))
-            for x in ("=", f"={text}", text)
-        )
-        return both[len(before) :] if both[: len(before)] == before else alone
+        encode = partial(self.tokenizer.encode, add_special_tokens=False)
+        before, both = self._anchor, encode(f"={text}")
+        return tuple(both[len(before) :] if both[: len(before)] == before else encode(text))
+
+    @cached_property
+    def _anchor(self) -> list[int]:
+        return self.tokenizer.encode("=", add_special_tokens=False)
 
     def is_token(self, word: str) -> bool:
         return len(self.spell(f" {word}")) == 1
 
     def tree(self, readout: Readout) -> AnswerTree:
         if readout.answers not in self._trees:
-            self._trees[readout.answers] = AnswerTree(readout.answers, self.spell)
+            tree = AnswerTree(readout.answers, self.spell)
+            if (token := int(tree.tokens.max())) >= self.vocabulary:
+                raise ValueError(
+                    f"The tokenizer is not this model's: it spells a value with the id {token}, "
+                    f"and the model has {self.vocabulary}."
+                )
+            self._trees[readout.answers] = tree
         return self._trees[readout.answers]
 
     def describe(self) -> dict[str, str]:
@@ -213,11 +221,9 @@ class CausalLM(Adapter):
         if readout and len(self.tree(readout).nodes) > 1:
             yield from self._capture_with_tree(items, layers, readout)
             return
-        groups = sorted(prompts.shared_passes(items), key=lambda group: -items[group[0]].size)
-        most = max(map(len, groups)) if readout else 0
 
         @torch.no_grad()
-        def work(run: slice) -> tuple[list[int], list[Tensor], Outputs]:
+        def work(groups: list[list[int]], run: slice) -> tuple[list[int], list[Tensor], Outputs]:
             indices = [i for group in groups[run] for i in group]
             rows = torch.tensor([row for row, group in enumerate(groups[run]) for _ in group])
             sites, ends = torch.tensor([(items[i].position, items[i].size - 1) for i in indices]).T
@@ -228,11 +234,11 @@ class CausalLM(Adapter):
             outputs = self.tree(readout).outputs(log_probs) if readout else {}
             return indices, activations, outputs
 
-        def cost(i: int) -> int:
-            return self.cost(items[groups[i][0]], None) + most * self._logit_cost
-
-        for _, batch in self.batches(len(groups), cost, work):
-            yield batch
+        for alike in prompts.passes(items):
+            reads = max(map(len, alike)) if readout else 0
+            each = self.cost(items[alike[0][0]], None) + reads * self._logit_cost
+            for _, batch in self.batches(len(alike), lambda _: each, partial(work, alike)):  # noqa: B023
+                yield batch
 
     def _capture_with_tree(
         self, items: Sequence[Item], layers: Sequence[Layer], readout: Readout

@@ -62,12 +62,24 @@ def _ids(x: Any) -> tuple[int, ...]:
         raise ValueError(f"A language model takes text or token ids, not {x!r:.60}.") from None
 
 
-def shared_passes(items: Sequence[Item]) -> list[list[int]]:
-    """Group items that are prefixes of one another, longest first: one pass serves each group."""
+def passes(items: Sequence[Item]) -> list[list[list[int]]]:
+    """The items' indices as `[bucket][pass][item]`, each from the longest down.
+
+    Items that are prefixes of one another share a pass. A bucket's passes are of about one length,
+    so that little is spent on padding, unless that would leave too few tokens to batch well.
+    """
     groups: list[list[int]] = []
     for i in sorted(range(len(items)), key=lambda i: items[i].data, reverse=True):
         if groups and items[groups[-1][-1]].data[: items[i].size] == items[i].data:
             groups[-1].append(i)
         else:
             groups.append([i])
-    return groups
+    buckets: list[list[list[int]]] = []
+    longest = 0
+    for group in sorted(groups, key=lambda group: -items[group[0]].size):
+        size = items[group[0]].size
+        if not buckets or (size < 0.9 * longest and len(buckets[-1]) * longest >= 200):
+            buckets.append([])
+            longest = size
+        buckets[-1].append(group)
+    return buckets
