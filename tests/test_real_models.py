@@ -88,20 +88,15 @@ def test_the_scan_finds_a_layer_that_steers(pretrained, name):
 
 
 @pytest.mark.slow
-def test_ages_of_several_tokens_on_smollm(pretrained):
-    ages = ms.concepts.ages()
-    examples = [
-        (x, age)
-        for (x, age), group in zip(ages.examples, ages.groups, strict=True)
-        if 28 <= age <= 42 and group < 6
-    ]
-    manifold = ms.fit(pretrained(SMOLLM), ms.Concept(examples, range(28, 43)), 26)
-    run = ms.steer(
-        pretrained(SMOLLM), manifold, ["Age 61. Age 62. Age 63. Age"], 28, 42, waypoints=15
-    )
-    assert run.engine == "replay" and manifold.task.accuracy > 0.8
-    assert ((run.reached[0] - run.coordinates).abs() <= 1).float().mean() > 0.3
-    assert torch.allclose(run.probs.sum(-1), torch.ones(1))
+def test_ages_are_scored_whole_on_smollm_and_a_write_sets_their_first_digit(pretrained):
+    """Its tokenizer makes the space a token, so that is where the first digit is decided."""
+    model, ages, values = pretrained(SMOLLM), ms.concepts.ages(), range(24, 95, 10)
+    examples = [(f"{x} ", age) for x, age in ages.examples if age in values]
+    manifold = ms.fit(model, ms.Concept(examples, values), 26)
+    unseen = [f"{x} " for x, age in ages.held_out if age == 54]
+    run = ms.steer(model, manifold, unseen, 24, 94, waypoints=8)
+    assert run.engine == "replay" and manifold.task.accuracy > 0.9
+    assert (run.reached == run.coordinates).float().mean() > 0.9
 
 
 @pytest.mark.slow
