@@ -46,13 +46,13 @@ def calls(n: int, domain: str) -> tuple[Callable, Callable]:
 
 
 def seconds(call: Callable) -> float:
-    start = time.process_time()
+    start = time.perf_counter()
     call()
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def rows() -> Iterator[tuple[str, str, float, float]]:
-    """What, the baseline's name, its CPU seconds, and ours; the best of five turns each."""
+    """What, the baseline's name, its seconds, and ours; the best of five turns each."""
     for domain in ("line", "circle"):
         baseline, ours = calls(1024, domain)
         found = ours()
