@@ -4,7 +4,6 @@ import random
 
 import oracle
 import pytest
-import torch
 
 import manifold_steer as ms
 
