@@ -58,6 +58,11 @@ def gram(geodesic: Array) -> Array:
     return (squares.mean(0) + squares.mean(1, keepdims=True) - squares - squares.mean()) / 2
 
 
+def classical_scaling(distances: Array, count: int) -> Array:
+    """Points `[point, count]` with these distances, as nearly as a flat space allows."""
+    return np.ascontiguousarray(_lengths(distances, count, np.empty((len(distances), 0))))
+
+
 def _lengths(geodesic: Array, count: int, turns: Array) -> Array:
     """The `count` longest open axes `[point, axis]` (Isomap), apart from the angles `turns`."""
     waves = np.exp(1j * math.tau * turns[:, :, None] * np.arange(1, 4)).reshape(len(turns), -1)

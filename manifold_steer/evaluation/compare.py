@@ -47,13 +47,10 @@ def compare(
             "This manifold carries no held-out inputs. Pass inputs= that the fit never saw, "
             "or give the concept held_out= examples."
         )
-    paths = (
-        [paths]
-        if isinstance(paths, str | Pullback)
-        else ["manifold", *adapter.baselines]
-        if paths is None
-        else paths
-    )
+    if paths is None:
+        paths = ["manifold", *adapter.baselines]
+    elif isinstance(paths, str | Pullback):
+        paths = [paths]
     if not paths:
         raise ValueError("There are no paths to compare.")
     start, end = _pairs(manifold.space, pairs, manifold.space.axis(axis), seed)
@@ -69,6 +66,7 @@ def compare(
 
     # The pair that the page shows is chosen by its length, not by its result.
     shown = int(manifold.space.steps_between(start, end).argmax())
+    data = [item.data for item in sweeper.items]
     scores, examples = {}, {}
     for (name, (way, edit)), flat in zip(arms.items(), results, strict=True):
         outputs = {key: x.unflatten(1, (len(start), waypoints)) for key, x in flat.items()}
@@ -77,7 +75,6 @@ def compare(
             scores[name] |= selectivity.scores(manifold, h, natural, edit, outputs)
         way = replace(way, points=way.points[[shown]], coordinates=way.coordinates[[shown]])
         outputs = {key: x[:, shown].clone() for key, x in outputs.items()}
-        data = [item.data for item in sweeper.items]
         examples[name] = Trajectory(manifold, name, edit.write, sweeper.engine, data, way, outputs)
     return Comparison(
         manifold, adapter.name, scores, examples, inputs, groups, torch.stack([start, end], 1), seed

@@ -38,13 +38,12 @@ class Isometry:
 
     def mds(self, dimensions: int = 3) -> dict[str, Tensor]:
         """Each distance matrix drawn by classical scaling, `[anchor, dimension]`."""
-        drawings = {}
-        for name, distances in self.distances.items():
-            centring = torch.eye(len(distances), dtype=distances.dtype) - 1 / len(distances)
-            sizes, axes = torch.linalg.eigh(-centring @ distances.square() @ centring / 2)
-            # Arcs round a loop fit in no flat space, which shows as negative sizes.
-            drawings[name] = (axes * sizes.clamp_min(0).sqrt()).flip(1)[:, :dimensions]
-        return drawings
+        from manifold_steer.evaluation.charts import classical_scaling  # only drawings need it
+
+        return {
+            name: torch.from_numpy(classical_scaling(distances.numpy(), dimensions))
+            for name, distances in self.distances.items()
+        }
 
     def plot(self) -> Any:
         """A plotly figure of the MDS drawings."""
