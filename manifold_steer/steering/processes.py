@@ -1,5 +1,6 @@
 """Sharing one job among the processes of `torchrun` or `accelerate launch`."""
 
+import atexit
 import hashlib
 import os
 from collections.abc import Iterator
@@ -34,6 +35,7 @@ class Share:
             return
         if not dist.is_initialized():
             dist.init_process_group("gloo")
+            atexit.register(_end_group)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         if len(set(self.gather(digest(job)))) > 1:
             self.rank, self.size = 0, 1
@@ -47,6 +49,12 @@ class Share:
         if self.size > 1:
             dist.all_gather_object(everyone, mine)
         return everyone
+
+
+def _end_group() -> None:
+    """A group that is still alive when Python exits aborts the process from one of its threads."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def digest(job: Any) -> bytes:
