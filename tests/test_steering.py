@@ -179,7 +179,7 @@ def test_a_file_records_what_it_came_from(file, days):
 
 
 def test_a_file_of_format_version_1_opens():
-    manifold = ms.load(Path(__file__).parent / "data" / "version-1.safetensors")
+    manifold = ms.load(Path(__file__).parent / "data/625c321/toy.safetensors")
     model, concept = toy.world()
     assert_close(manifold.point(2.5), ms.fit(model, concept, 1).point(2.5), atol=1e-4, rtol=0)
     assert ms.compare(model, manifold).claims_geometry
