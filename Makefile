@@ -29,15 +29,15 @@ test-install:
 	PYTHON=$(PYTHON) bash tests/install.sh
 
 test-lens2 test-lens4: test-%: .venv-%/.ready
-	.venv-$*/bin/pytest -q tests/test_transformer_lens.py
+	.venv-$*/bin/pytest -q tests/adapters/language/test_transformer_lens.py
 
 test-toto: .venv-toto/.toto
-	.venv-toto/bin/pytest -q --noconftest tests/test_toto.py
+	.venv-toto/bin/pytest -q --noconftest tests/adapters/forecasters/test_toto.py
 
 # Under its own pins, and then beside this project's versions.
 test-moment: .venv-moment/.moment $(VENV)/.all
-	.venv-moment/bin/pytest -q --noconftest tests/test_moment.py
-	PYTHONPATH=.venv-moment/alone $(BIN)/pytest -q --noconftest tests/test_moment.py
+	.venv-moment/bin/pytest -q --noconftest tests/adapters/forecasters/test_moment.py
+	PYTHONPATH=.venv-moment/alone $(BIN)/pytest -q --noconftest tests/adapters/forecasters/test_moment.py
 
 lint: $(VENV)/.all
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from manifold_steer.evaluation.cloud import Scores, score
+from manifold_steer.clouds.scores import Scores, score
 
 TOLERANCE = 1e-6
 BOOKKEEPING = {

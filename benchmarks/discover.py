@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 
-from manifold_steer.evaluation.topology import discover
+from manifold_steer.clouds.topology import discover
 from manifold_steer.signals import SHAPES, shape
 
 if __name__ == "__main__":

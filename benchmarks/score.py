@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import spearmanr
 
-from manifold_steer.evaluation.cloud import score
+from manifold_steer.clouds.scores import score
 
 K = 8
 

@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM
 
 import manifold_steer as ms
 from manifold_steer.geometry import geodesic
-from manifold_steer.steering import check
+from manifold_steer.running import check
 
 Row = tuple[str, str, float, float]  # what, the baseline's name, its seconds, ours
 HOOK = "batched hook"
@@ -301,7 +301,7 @@ def command() -> Iterator[Row]:
         return time.perf_counter() - start
 
     bare = min(python("-c", "import torch") for _ in range(3))
-    run = ("-c", "from manifold_steer.cli import main; main()")
+    run = ("-c", "from manifold_steer.cli.commands import main; main()")
     yield (
         "import, and reach ms.steer",
         "import torch",

@@ -1,16 +1,16 @@
 from . import concepts, signals, worlds
 from .api import compare, features, fit, move, scan, steer, steering, sweep, tune, wrap
+from .clouds.scores import score
+from .clouds.topology import discover
 from .concepts import Concept
-from .evaluation.cloud import score
 from .evaluation.comparison import Comparison
 from .evaluation.isometry import isometry
-from .evaluation.topology import discover
-from .evaluation.tracking import Tracker, track
-from .steering.manifold import Manifold
-from .steering.processes import alone
-from .steering.pullback import Pullback
-from .steering.steer import Trajectory
-from .steering.storage import load
+from .forecasting.tracking import Tracker, track
+from .manifolds.manifold import Manifold
+from .manifolds.pullback import Pullback
+from .manifolds.steer import Trajectory
+from .manifolds.storage import load
+from .running.processes import alone
 
 __all__ = [
     "Comparison",

@@ -8,23 +8,23 @@ from torch import Tensor
 
 from manifold_steer.concepts.concept import Concept, Position
 from manifold_steer.geometry.domain import Direction
-from manifold_steer.steering import context
-from manifold_steer.steering import features as _features
-from manifold_steer.steering import steer as _steer
-from manifold_steer.steering import tune as _tune
-from manifold_steer.steering.adapter import Adapter, Layer
-from manifold_steer.steering.fit import Fitting
-from manifold_steer.steering.manifold import Manifold
-from manifold_steer.steering.pullback import Pullback
-from manifold_steer.steering.registry import adapt
-from manifold_steer.steering.steer import Trajectory
+from manifold_steer.manifolds import steer as _steer
+from manifold_steer.manifolds import steering as context
+from manifold_steer.manifolds import tune as _tune
+from manifold_steer.manifolds.fitting import Fitting
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.pullback import Pullback
+from manifold_steer.manifolds.steer import Trajectory
+from manifold_steer.running import features as _features
+from manifold_steer.running.adapter import Adapter, Layer
+from manifold_steer.running.registry import adapt
 
 if TYPE_CHECKING:  # these import pandas, which steering alone does not need
     from manifold_steer.evaluation.comparison import Comparison
-    from manifold_steer.evaluation.instrument import Factors
-    from manifold_steer.evaluation.move import Move
-    from manifold_steer.evaluation.scan import Scan
-    from manifold_steer.evaluation.survey import Survey
+    from manifold_steer.forecasting.instrument import Factors
+    from manifold_steer.forecasting.move import Move
+    from manifold_steer.forecasting.survey import Survey
+    from manifold_steer.manifolds.scan import Scan
 
 
 def wrap(
@@ -102,7 +102,7 @@ def fit(
     )
     if layer is not None:
         return fitting.fit(layer)
-    from manifold_steer.evaluation import scan
+    from manifold_steer.manifolds import scan
 
     return scan.scan(fitting, None, 0).manifold
 
@@ -116,7 +116,7 @@ def scan(
     **options: Any,
 ) -> "Scan":
     """Where a concept is readable and where it is steerable. Further options are `fit`'s."""
-    from manifold_steer.evaluation import scan
+    from manifold_steer.manifolds import scan
 
     return scan.scan(Fitting(adapt(model), concept, **options), layers, seed)
 
@@ -137,8 +137,8 @@ def sweep(
         options: `layers`; the `length`, `steps` and `noise` of sweeps given by name; the `samples`
             for each probe; `collapse_below`, as in `score`; and `seed`.
     """
-    from manifold_steer.evaluation.instrument import Instrument
-    from manifold_steer.evaluation.survey import survey
+    from manifold_steer.forecasting.instrument import Instrument
+    from manifold_steer.forecasting.survey import survey
 
     instrument = Instrument(factors, **options)  # first, so that a bad name loads no model
     return survey(adapt(model), instrument, steer)
@@ -228,7 +228,7 @@ def move(
         series: numbers, with NaN for gaps. Its last samples are used, as many as were fitted.
         to, by: the target, or how far it lies from the series' own place.
     """
-    from manifold_steer.evaluation import move
+    from manifold_steer.forecasting import move
 
     return move.move(*_paired(model, manifold), series, to, by, write, waypoints, axis)
 

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, PretrainedConfig
 
 from manifold_steer import devices
 from manifold_steer.extras import require
-from manifold_steer.steering.adapter import Adapter
-from manifold_steer.steering.registry import adapt
+from manifold_steer.running.adapter import Adapter
+from manifold_steer.running.registry import adapt
 
 
 def load(name: str | os.PathLike[str], device: str | None = None, **options: Any) -> Adapter:
@@ -41,7 +41,7 @@ def _model(name: str, device: str, written: int | None) -> Any:
         if "num_variate_layers_per_group" in config:
             return _extra("toto2", "toto").load(name, device)
         if "t5_config" in config and "patch_len" in config:
-            return import_module("manifold_steer_adapters.momentfm").load(name, device)
+            return import_module("manifold_steer_adapters.forecasters.momentfm").load(name, device)
         # Half precision is slow on a CPU, and too coarse for small models.
         dtype = torch.float32 if device == "cpu" else "auto"
         return AutoModelForCausalLM.from_pretrained(
@@ -56,4 +56,6 @@ def _model(name: str, device: str, written: int | None) -> Any:
 def _extra(name: str, extra: str | None = None) -> Any:
     """A backend's adapter, or the command that installs the backend."""
     require(name, extra or name)
-    return import_module(f"manifold_steer_adapters.{name}")
+    return import_module(
+        f"manifold_steer_adapters.{'' if name == 'nnsight' else 'forecasters.'}{name}"
+    )

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from manifold_steer.concepts.concept import Position
-from manifold_steer.steering.adapter import Adapter, Change, Item, Layer, Outputs, Readout, Replay
-from manifold_steer.steering.sweep import capture
+from manifold_steer.running.adapter import Adapter, Change, Item, Layer, Outputs, Readout, Replay
+from manifold_steer.running.runner import capture
 from manifold_steer_adapters import hooks
 
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from manifold_steer.steering import registry
-from manifold_steer.steering.adapter import Adapter
+from manifold_steer.running import registry
+from manifold_steer.running.adapter import Adapter
 
 
 def adapt(model: Any, remote: bool = False, **options: Any) -> Adapter:
@@ -25,7 +25,7 @@ def _remote(model: Any, tokenizer: Any, options: dict[str, Any]) -> Adapter:
         import_module("anyio._backends._asyncio")
     from nnsight import TransformersModel
 
-    from manifold_steer_adapters.remote import Remote
+    from manifold_steer_adapters.remote.client import Remote
 
     if unknown := options.keys() - inspect.signature(Remote).parameters:
         raise ValueError(f"A remote model takes no {', '.join(sorted(unknown))}.")

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from manifold_steer import limits
 from manifold_steer.concepts.concept import Position
-from manifold_steer.steering.adapter import Change, Item, Layer, Outputs, Readout, Replay
-from manifold_steer.steering.sweep import capture
+from manifold_steer.running.adapter import Change, Item, Layer, Outputs, Readout, Replay
+from manifold_steer.running.runner import capture
 from manifold_steer_adapters import hooks
 from manifold_steer_adapters.module import Module, by_shape, repeated, stacked
 

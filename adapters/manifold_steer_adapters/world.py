@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from manifold_steer.concepts.concept import Position
-from manifold_steer.steering.adapter import Adapter, Item, Outputs, Readout
+from manifold_steer.running.adapter import Adapter, Item, Outputs, Readout
 from manifold_steer.worlds import Rollout, WorldModel, read_car
 from manifold_steer_adapters import hooks
 from manifold_steer_adapters.recurrent import Recurrent

@@ -10,11 +10,11 @@ from manifold_steer.evaluation.probes import PENALTIES, Probe
 from manifold_steer.geometry import paths
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Subspace
-from manifold_steer.steering.manifold import Manifold
-from manifold_steer.steering.pullback import Pullback, as_path
-from manifold_steer.steering.routes import PATHS, Route, route
-from manifold_steer.steering.sweep import Sweeper
-from manifold_steer.steering.writes import Edit
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.pullback import Pullback, as_path
+from manifold_steer.manifolds.routes import PATHS, Route, route
+from manifold_steer.running.edits import Edit
+from manifold_steer.running.runner import Sweeper
 
 _LENS_RANK, _LENS_SHARE = 32, 0.99  # the most directions of the output, and of its variance
 

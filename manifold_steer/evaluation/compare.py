@@ -9,16 +9,16 @@ from torch import Tensor
 
 from manifold_steer import limits
 from manifold_steer.concepts.concept import Position
+from manifold_steer.concepts.sampling import spread, template_groups
 from manifold_steer.concepts.space import Space
 from manifold_steer.evaluation import metrics, selectivity
 from manifold_steer.evaluation.arms import Trial
 from manifold_steer.evaluation.comparison import Comparison
-from manifold_steer.steering.adapter import Adapter
-from manifold_steer.steering.manifold import Manifold, as_list
-from manifold_steer.steering.pullback import Pullback, as_path
-from manifold_steer.steering.sampling import spread, template_groups
-from manifold_steer.steering.steer import Trajectory
-from manifold_steer.steering.sweep import capture
+from manifold_steer.manifolds.manifold import Manifold, as_list
+from manifold_steer.manifolds.pullback import Pullback, as_path
+from manifold_steer.manifolds.steer import Trajectory
+from manifold_steer.running.adapter import Adapter
+from manifold_steer.running.runner import capture
 
 
 def compare(

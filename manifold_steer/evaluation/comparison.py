@@ -11,8 +11,8 @@ from torch import Tensor
 from manifold_steer.evaluation.bootstrap import Bootstrap
 from manifold_steer.evaluation.isometry import Isometry, isometry
 from manifold_steer.evaluation.order import Order, order
-from manifold_steer.steering.manifold import Manifold
-from manifold_steer.steering.steer import Trajectory
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.steer import Trajectory
 
 _FEWEST_PAIRS = 5  # below this a bootstrap's interval is far too narrow
 

@@ -16,7 +16,7 @@ from manifold_steer import limits
 from manifold_steer.evaluation.order import Order, order
 from manifold_steer.geometry import paths
 from manifold_steer.geometry.spline import Spline
-from manifold_steer.steering.manifold import Manifold
+from manifold_steer.manifolds.manifold import Manifold
 
 SEGMENTS = 150
 _NULLS = 10
@@ -38,7 +38,7 @@ class Isometry:
 
     def mds(self, dimensions: int = 3) -> dict[str, Tensor]:
         """Each distance matrix drawn by classical scaling, `[anchor, dimension]`."""
-        from manifold_steer.evaluation.charts import classical_scaling  # only drawings need it
+        from manifold_steer.clouds.charts import classical_scaling  # only drawings need it
 
         return {
             name: torch.from_numpy(classical_scaling(distances.numpy(), dimensions))

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from manifold_steer.geometry import paths
-from manifold_steer.steering.adapter import Outputs
-from manifold_steer.steering.manifold import Manifold
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.running.adapter import Outputs
 
 _NOT_MEASURES = ("behavior", "outputs", "quantiles", "coordinates")
 

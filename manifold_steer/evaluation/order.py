@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from manifold_steer.geometry.kernels import leaving_out
-from manifold_steer.steering.manifold import Manifold
+from manifold_steer.manifolds.manifold import Manifold
 
 
 @dataclass(frozen=True)

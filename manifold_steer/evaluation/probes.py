@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from manifold_steer.evaluation.correlation import ranks
-from manifold_steer.evaluation.points import COLLAPSE, Array, Data, as_rows, relative_spread
+from manifold_steer.clouds.correlation import ranks
 from manifold_steer.geometry.domain import Domain
+from manifold_steer.geometry.points import COLLAPSE, Array, Data, as_rows, relative_spread
 
 PENALTIES = tuple(10.0**power for power in range(-8, 5))
 """In units of the mean eigenvalue, so that a probe does not depend on the features' scale."""

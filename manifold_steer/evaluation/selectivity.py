@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from manifold_steer.evaluation.metrics import measures
-from manifold_steer.steering.adapter import Outputs
-from manifold_steer.steering.manifold import Manifold
-from manifold_steer.steering.writes import Edit
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.running.adapter import Outputs
+from manifold_steer.running.edits import Edit
 
 
 def distance(manifold: Manifold, activations: Tensor) -> Tensor:

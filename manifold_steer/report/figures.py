@@ -8,9 +8,10 @@ import torch
 from plotly.subplots import make_subplots
 from torch import Tensor
 
+from manifold_steer.forecasting.forecast_figures import forecasts
 from manifold_steer.geometry.subspace import Subspace
-from manifold_steer.report.film import film, has_frames
-from manifold_steer.report.forecasts import forecasts
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.steer import Trajectory
 from manifold_steer.report.style import (
     STILLS,
     evenly,
@@ -20,12 +21,11 @@ from manifold_steer.report.style import (
     text,
     value_colours,
 )
-from manifold_steer.steering.manifold import Manifold
-from manifold_steer.steering.steer import Trajectory
+from manifold_steer.worlds.film import film, has_frames
 
 if TYPE_CHECKING:
     from manifold_steer.evaluation.isometry import Isometry
-    from manifold_steer.evaluation.scan import Scan
+    from manifold_steer.manifolds.scan import Scan
 
 
 def _xyz(points: Tensor) -> dict[str, Any]:

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from manifold_steer.forecasting.forecast_figures import forecasts
+from manifold_steer.manifolds.task import spell
 from manifold_steer.report import figures, page
-from manifold_steer.report.forecasts import forecasts
 from manifold_steer.report.formats import save
 from manifold_steer.report.page import Section
-from manifold_steer.steering.task import spell
 
 if TYPE_CHECKING:
     from manifold_steer.evaluation.comparison import Comparison
-    from manifold_steer.evaluation.move import Move
-    from manifold_steer.evaluation.scan import Scan
+    from manifold_steer.forecasting.move import Move
+    from manifold_steer.manifolds.scan import Scan
 
 _MEANINGS = {
     "tracking_error": "distance from each output to the natural output that was asked for",

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from plotly.colors import qualitative, sample_colorscale
 
-from manifold_steer.steering.manifold import Manifold
-from manifold_steer.steering.task import spell
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.task import spell
 
 STILLS = 7  # in a film strip
 PATH_COLOURS = {

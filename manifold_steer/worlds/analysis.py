@@ -9,9 +9,9 @@ from torch import Tensor
 from manifold_steer import api, limits
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.geometry.simplex import cheapest
-from manifold_steer.steering.adapter import Adapter
-from manifold_steer.steering.manifold import Manifold
-from manifold_steer.steering.pullback import Pullback
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.pullback import Pullback
+from manifold_steer.running.adapter import Adapter
 from manifold_steer.worlds.concepts import unseen
 from manifold_steer.worlds.model import WorldModel
 from manifold_steer.worlds.rollouts import clips
@@ -118,7 +118,7 @@ def stages(model: Any, concept: Concept, *, seed: int = 0) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    from manifold_steer.evaluation.cloud import score
+    from manifold_steer.clouds.scores import score
     from manifold_steer.evaluation.probes import probe_parameters
 
     if concept.values is not None or "circle" in concept.domain.kinds:

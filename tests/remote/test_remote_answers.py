@@ -11,8 +11,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import manifold_steer as ms
-from manifold_steer.cli import main
-from manifold_steer.steering.sweep import capture
+from manifold_steer.cli.commands import main
+from manifold_steer.running.runner import capture
 
 pytestmark = pytest.mark.remote
 

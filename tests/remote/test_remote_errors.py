@@ -12,7 +12,7 @@ import small
 import torch
 
 import manifold_steer as ms
-from manifold_steer.cli import main
+from manifold_steer.cli.commands import main
 
 pytestmark = pytest.mark.remote
 

@@ -1,0 +1,111 @@
+"""MOMENT. It forecasts by filling in masked patches, or with a forecasting head if it has one."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+from manifold_steer.extras import require
+from manifold_steer.running.adapter import Adapter, Layer, Outputs, Readout
+from manifold_steer_adapters import hooks
+from manifold_steer_adapters.forecasters.forecaster import Forecaster
+
+
+def load(name: str, device: str) -> Any:
+    require("momentfm", None)
+    from momentfm import MOMENTPipeline
+
+    task = {"task_name": "reconstruction"}  # the one head that is pretrained
+    return MOMENTPipeline.from_pretrained(name, model_kwargs=task).to(device).eval()
+
+
+def adapt(model: Any, **options: Any) -> Adapter:
+    if not hasattr(model, "short_forecast"):
+        raise ValueError(f"Pass the whole MOMENT model, not its {type(model).__name__}.")
+    if model.config.patch_stride_len != model.patch_len:
+        raise ValueError("MOMENT is supported only with a stride of one whole patch.")
+    return Moment(model, **options)
+
+
+class Moment(Forecaster):
+    """Its tokens are patches. A forecast is one line, with no quantiles around it.
+
+    Without a forecasting head, the window moves on by the horizon and the new end is masked.
+    """
+
+    model: Any
+
+    def __init__(self, model: Any, **options: Any) -> None:
+        self.headed = model.task_name == "forecasting"
+        self.forecast_tokens = not self.headed
+        self.usual = None if self.headed else min(64, model.seq_len // 4)
+        super().__init__(
+            model,
+            model.encoder.block,
+            name="MOMENT",
+            width=model.config.d_model,
+            levels=[0.5],
+            patch=model.patch_len,
+            context=model.seq_len,
+            reach=model.config.forecast_horizon if self.headed else model.seq_len // 2,
+            **options,
+        )
+
+    def padded(self, batch: Tensor) -> Tensor:
+        if self.headed:  # the head reads a whole window
+            return nn.functional.pad(batch, (self.context - batch.shape[1], 0), value=math.nan)
+        return super().padded(batch)
+
+    def _arguments(self, batch: Tensor) -> dict[str, Tensor]:
+        if not self.valid(batch).any(1).all():
+            raise ValueError(f"MOMENT needs a whole patch of {self.patch} samples with no gap.")
+        series = self.padded(self.placed(batch))
+        return {"x_enc": series.nan_to_num()[:, None], "input_mask": ~series.isnan() * 1}
+
+    def quantiles(self, batch: Tensor) -> Tensor:
+        arguments = self._arguments(batch)
+        if self.headed:
+            return self.model.forecast(**arguments).forecast
+        if self.model.task_name != "reconstruction":
+            raise ValueError(
+                f"MOMENT set up for {self.model.task_name} has no head to forecast with. "
+                "It can be scored, but not steered: pass steer=False to a sweep."
+            )
+        if batch.shape[1] < self.horizon + 2 * self.patch:
+            raise ValueError(
+                f"MOMENT drops as many samples as it forecasts, so {batch.shape[1]} are too few "
+                f"for a horizon of {self.horizon}."
+            )
+        return self.model.short_forecast(**arguments, forecast_horizon=self.horizon).forecast
+
+    def call(self, batch: Tensor, readout: Readout | None) -> Outputs:
+        if self._pooled:  # the whole series, which a forecast would cut
+            return {"behavior": self.model.embed(**self._arguments(batch)).embeddings}
+        outputs = super().call(batch, readout)
+        del outputs["quantile_width"]
+        return outputs
+
+    def valid(self, batch: Tensor) -> Tensor:
+        """It masks a patch that has any gap."""
+        return ~self.padded(batch).isnan().unflatten(1, (-1, self.patch)).any(-1)
+
+    @contextmanager
+    def steered(self, layer: Layer, write: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        method = "forecast" if self.headed else "short_forecast"
+        inner = getattr(self.model, method)
+
+        def forecast(*, x_enc: Tensor, **options: Any) -> Any:
+            self.check_padded_length(x_enc.shape[-1])
+            asked = options.get("forecast_horizon", 1)
+            if not self.headed and (asked - 1) // self.patch != (self.horizon - 1) // self.patch:
+                raise ValueError(
+                    f"The manifold was fitted with horizon={self.horizon}, not {asked}, "
+                    "and the forecast's tokens are part of MOMENT's site."
+                )
+            with self.at(layer, write):
+                return inner(x_enc=x_enc, **options)
+
+        with hooks.patched(self.model, method, forecast):
+            yield

@@ -1,0 +1,1 @@
+"""Scores and topology of any point cloud. These need no model."""

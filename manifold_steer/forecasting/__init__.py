@@ -1,0 +1,1 @@
+"""Steering time-series forecasters, and surveying what they hold."""

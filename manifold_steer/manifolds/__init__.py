@@ -1,0 +1,1 @@
+"""Fitting a manifold, steering with it, and saving it."""

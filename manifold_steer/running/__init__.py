@@ -1,0 +1,1 @@
+"""Running a model: where to read and write, what to read, and in which batches."""

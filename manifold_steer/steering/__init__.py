@@ -1,1 +1,0 @@
-"""The adapter protocol, and all that fits and steers through it."""
