@@ -16,6 +16,7 @@ from manifold_steer.clouds.correlation import pearson, upper
 from manifold_steer.clouds.neighbours import nearest
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.points import Array, Index
+from manifold_steer.geometry.scaling import gram, points_from_gram
 
 PRIME = 47
 """The field of the cohomology: large enough that a cocycle's small integers survive in it."""
@@ -52,24 +53,12 @@ def chart(geodesic: Array, dimension: int, cocycles: list[Index], bars: Array) -
     return Chart(u, domain, pearson(charted, upper(geodesic)) or 0.0, float(true / claimed))
 
 
-def gram(geodesic: Array) -> Array:
-    """The inner products that centred points would have if these distances were straight."""
-    squares = geodesic**2
-    return (squares.mean(0) + squares.mean(1, keepdims=True) - squares - squares.mean()) / 2
-
-
-def classical_scaling(distances: Array, count: int) -> Array:
-    """Points `[point, count]` with these distances, as nearly as a flat space allows."""
-    return np.ascontiguousarray(_lengths(distances, count, np.empty((len(distances), 0))))
-
-
 def _lengths(geodesic: Array, count: int, turns: Array) -> Array:
     """The `count` longest open axes `[point, axis]` (Isomap), apart from the angles `turns`."""
     waves = np.exp(1j * math.tau * turns[:, :, None] * np.arange(1, 4)).reshape(len(turns), -1)
     basis = np.linalg.qr(np.c_[np.ones(len(turns)), waves.real, waves.imag])[0]
     rest = np.eye(len(turns)) - basis @ basis.T
-    values, vectors = np.linalg.eigh(rest @ gram(geodesic) @ rest)
-    return (vectors * np.sqrt(values.clip(0)))[:, ::-1][:, :count]
+    return points_from_gram(rest @ gram(geodesic) @ rest, count)
 
 
 def _angles(geodesic: Array, cocycles: list[Index], scale: float) -> Array:

@@ -28,6 +28,7 @@ from manifold_steer.geometry.points import (
     principal,
     relative_spread,
 )
+from manifold_steer.geometry.scaling import gram
 
 FEWEST, SAMPLE, LANDMARKS, NEIGHBOURS = 24, 1500, 250, 12
 
@@ -192,7 +193,7 @@ def _local_spectrum(geodesic: Array) -> Array:
     """
     spectra = []
     for patch in geodesic.argsort(1)[:, : max(8, len(geodesic) // 8)]:
-        values = np.linalg.eigvalsh(charts.gram(geodesic[np.ix_(patch, patch)]))[::-1]
+        values = np.linalg.eigvalsh(gram(geodesic[np.ix_(patch, patch)]))[::-1]
         spectra.append(values[:6] / values[0])
     return np.median(spectra, 0)
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from manifold_steer import limits
 from manifold_steer.evaluation.order import Order, order
 from manifold_steer.geometry import paths
+from manifold_steer.geometry.scaling import classical_scaling
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.manifolds.manifold import Manifold
 
@@ -38,8 +39,6 @@ class Isometry:
 
     def mds(self, dimensions: int = 3) -> dict[str, Tensor]:
         """Each distance matrix drawn by classical scaling, `[anchor, dimension]`."""
-        from manifold_steer.clouds.charts import classical_scaling  # only drawings need it
-
         return {
             name: torch.from_numpy(classical_scaling(distances.numpy(), dimensions))
             for name, distances in self.distances.items()

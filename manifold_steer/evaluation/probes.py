@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from manifold_steer.clouds.correlation import ranks
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.points import COLLAPSE, Array, Data, as_rows, relative_spread
 
@@ -126,14 +125,17 @@ def r2(predictions: Data, targets: Data, domain: Domain | None = None) -> Array:
 
 def auroc(predictions: Data, present: Data) -> Array:
     """The chance that a row with a component outranks one without; NaN if either kind is absent."""
+    # scikit-learn takes a second to load, and most users of this module never need it.
+    from sklearn.metrics import roc_auc_score
+
     found = as_rows(predictions, "predictions")
     y = as_rows(present, "present", rows=len(found))
     if not np.isin(y, (0, 1)).all():
         raise ValueError("present must hold only 0 and 1, or booleans.")
     result = np.full(y.shape[1], np.nan)
     for t, (on, guess) in enumerate(zip(y.T == 1, found.T, strict=True)):
-        if 0 < (n := on.sum()) < len(on):
-            result[t] = (ranks(guess)[on].mean() - (n + 1) / 2) / (len(on) - n)
+        if on.any() and not on.all():
+            result[t] = roc_auc_score(on, guess)
     return result
 
 
