@@ -64,9 +64,9 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _csv(text: str) -> Iterator[Row]:
-    if not (found := delimited.table(text, _is_header, keep_spaces=True)):
+    if not (found := delimited.find_table(text, _is_header, keep_spaces=True)):
         raise ValueError("no header names the columns `prompt` (or `template`) and `value`.")
-    header, records = found
+    header, records = found.header, found.rows
     for line, record in records:
         where = f"line {line}"
         names = header + [""] * (len(record) - len(header))

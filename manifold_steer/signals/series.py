@@ -1,97 +1,278 @@
-"""One column of a CSV file as an evenly sampled series."""
+"""The user's series, from a file, a pandas object or an array, as evenly spaced samples."""
 
 import math
 import re
+from collections.abc import Hashable, Sequence
 from pathlib import Path
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from manifold_steer import delimited, limits
-from manifold_steer.delimited import Record
+from manifold_steer import delimited, numerals
+from manifold_steer.numerals import DecimalMark
+from manifold_steer.signals.dates import is_time_name, plain_name, refuse_first, row_times
+from manifold_steer.signals.spacing import place_evenly
 
-_GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
-_SLACK = 0.12  # of a step between dates: enough for February
+SeriesSource = str | Path | pd.Series | pd.DataFrame | np.ndarray | Tensor | Sequence[float]
+DateColumns = str | Sequence[str] | Literal[False] | None
+
+_GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
+_SUMMARY_ROW = r"(?i)(?:grand |sub-?)?(?:totals?|sum|mean|average)\W*"
+_UNIT = re.compile(r"\s*[$€£¥%]\s*")
 
 
-def read_series(path: str | Path, column: str, *, decimal: str = ".") -> Tensor:
-    """The column as `[time]`, with NaN for each gap.
+class DatedTensor(Tensor):
+    """A series `[time]` that is an ordinary tensor, and also knows its `dates`.
 
-    If the first column has ISO dates (2024-03-01), rows are placed by those, and a missing row is
-    a gap. Otherwise they are taken in order.
+    A slice keeps its dates. Every other operation gives a plain tensor.
     """
-    path = Path(path).expanduser()
-    if decimal not in (".", ","):
+
+    dates: pd.Index
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, values: Tensor, dates: pd.Index) -> "DatedTensor":
+        dated = values.as_subclass(cls)
+        dated.dates = dates
+        return dated
+
+    def __getitem__(self, index: Any) -> Tensor:
+        values = super().__getitem__(index)
+        return DatedTensor.of(values, self.dates[index]) if isinstance(index, slice) else values
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "DatedTensor":
+        return DatedTensor.of(self.clone(), self.dates)
+
+
+def read_series(
+    path: str | Path,
+    column: str | None = None,
+    *,
+    date: DateColumns = None,
+    dayfirst: bool | None = None,
+    decimal: DecimalMark | None = None,
+) -> DatedTensor:
+    """Read one column of a CSV file as an evenly sampled series.
+
+    Rows are placed by their dates, so their order does not matter and a missing row is a gap.
+    Without dates they are taken in order.
+
+    Args:
+        path: a UTF-8 file whose cells are divided by commas, semicolons, tabs or bars.
+        column: the name of the column of values. It can be left out if there is only one.
+        date: the column of dates, or a list such as `["day", "time"]`. By default it is looked
+            for. False takes the rows in order.
+        dayfirst: whether 01/02/2024 is in February. It is needed only if no row shows it.
+        decimal: "." or ",". It is needed only if no cell shows whether 1.250 is over a thousand.
+
+    Returns:
+        A float32 tensor `[time]`, oldest first, with NaN for each gap. It carries its `.dates`,
+        with which `ms.move` dates the forecast.
+
+    Example:
+        >>> load = ms.signals.read_series("load.csv", "load")
+        >>> ms.move(model, phase, load, by=1.5)
+    """
+    series = as_series(Path(path), column, date=date, dayfirst=dayfirst, decimal=decimal)
+    return DatedTensor.of(torch.tensor(series.to_numpy(), dtype=torch.float32), series.index)
+
+
+def as_series(
+    source: SeriesSource,
+    column: Hashable | None = None,
+    *,
+    date: DateColumns = None,
+    dayfirst: bool | None = None,
+    decimal: DecimalMark | None = None,
+) -> pd.Series:
+    """One series in any form as an evenly sampled pandas Series.
+
+    Args:
+        source: a CSV file's path, a pandas Series or DataFrame, an array, a tensor or a list.
+        column: the column of values, where a file or DataFrame has several.
+        date: as for `read_series`.
+        dayfirst: as for `read_series`.
+        decimal: as for `read_series`.
+
+    Returns:
+        A new float64 Series, oldest first, with NaN for each gap. If the source has dates, the
+        index is a DatetimeIndex whose `freq` is set. Otherwise it counts from 0.
+
+    Example:
+        >>> ms.signals.as_series(frame, "load").index.freq
+        <Hour>
+    """
+    if decimal not in (None, ".", ","):
         raise ValueError(f'decimal is "." or ",", not {decimal!r}.')
     try:
-        index, rows = _table(delimited.read_text(path).rstrip(), column)
-        values = torch.tensor([_number(line, cells[index], decimal) for line, cells in rows])
-        if values.isnan().all():
-            raise ValueError(f"the column {column!r} has no numbers.")
-        dated = index > 0 and len(rows) > 1 and re.match(r"\d{4}-\d\d", rows[0][1][0])
-        return _by_date(rows, values) if dated else values
+        if isinstance(source, str | Path):
+            table, separator = _file_table(Path(source).expanduser(), column)
+        else:
+            table, separator = _memory_table(source), ","
+        if isinstance(source, str | Path | pd.DataFrame):
+            column = _value_column(table, column)
+        else:
+            column = table.columns[-1]
+        values = _numbers(table[column], decimal, separator)
+        others = table.drop(columns=column)
+        _refuse_summary_rows(others)
+
+        if date is False:
+            return values.reset_index(drop=True)
+        if date is None and (dates := _regular_dates(source)) is not None:
+            return values.set_axis(dates)
+        names = [date] if isinstance(date, str) else date or []
+        times = row_times(others, [_named(others, name) for name in names], dayfirst)
+        if times is None or len(times) < 2:
+            return values.reset_index(drop=True)
+        return place_evenly(values, times).rename(column)
     except ValueError as error:
-        raise ValueError(f"Cannot read {path}: {error}") from None
+        what = source if isinstance(source, str | Path) else "the series"
+        raise ValueError(f"Cannot read {what}: {error}") from None
 
 
-def _table(text: str, column: str) -> tuple[int, list[Record]]:
-    """The column's index and the rows."""
-    wanted = str(column).strip().casefold()
-    found = delimited.table(text, lambda cells: wanted in (x.strip().casefold() for x in cells))
-    if not found:
-        first = text.partition("\n")[0]
-        raise ValueError(f"no header names the column {column!r}. It starts: {first!r:.120}")
-    header = [cell.strip() for cell in found[0]]
-    names = [cell.casefold() for cell in header]
-    if names.count(wanted) > 1:
-        raise ValueError(f"two columns are named {column!r}.")
-    rows = []
-    for line, record in found[1]:
+def next_dates(series: pd.Series, steps: int) -> pd.Index:
+    """The dates of the `steps` samples that follow a result of `as_series`, or their numbers."""
+    if isinstance(series.index, pd.DatetimeIndex):
+        return pd.date_range(series.index[-1], periods=steps + 1, freq=series.index.freq)[1:]
+    return pd.RangeIndex(len(series), len(series) + steps)
+
+
+def _regular_dates(source: SeriesSource) -> pd.DatetimeIndex | None:
+    """The source's own dates, if pandas already knows their frequency and they run forwards."""
+    index = source.dates if isinstance(source, DatedTensor) else getattr(source, "index", None)
+    if isinstance(index, pd.DatetimeIndex) and index.freq and index.is_monotonic_increasing:
+        return index
+    return None
+
+
+def _file_table(path: Path, column: Hashable | None) -> tuple[pd.DataFrame, str]:
+    """The file's cells as text, indexed by line, and the separator between them."""
+    text = delimited.read_text(path).rstrip()
+    last_line = text.rpartition("\n")[2]
+
+    def is_header(cells: list[str]) -> bool:
+        if column is not None:
+            return plain_name(column) in map(plain_name, cells)
+        # With no name to look for, a header is the first line that is as wide as the data.
+        names = [cell for cell in cells if cell.strip()]
+        is_one_column = not re.search(r"[,;\t|]", last_line)
+        return len(names) > 1 or (bool(names) and (is_one_column or not cells[0].strip()))
+
+    found = delimited.find_table(text, is_header)
+    if found is None or (column is None and any(map(numerals.is_number, found.header))):
+        wanted = "its columns" if column is None else f"the column {column!r}"
+        first_line = text.partition("\n")[0]
+        raise ValueError(f"no header names {wanted}. It starts: {first_line!r:.120}")
+
+    header = [name.strip() for name in found.header]
+    has_one_column = sum(map(bool, header)) == 1
+    rows = {}
+    for line, record in found.rows:
         cells = [cell.strip() for cell in record]
         if any(cells[len(header) :]):
             raise ValueError(f"line {line} has more cells than the header.")
         # Where there is only one column, an empty line is that column's gap.
-        if cells != header and (any(cells) or sum(map(bool, header)) == 1):
-            rows.append((line, cells + [""] * len(header)))
-    return names.index(wanted), rows
+        if cells != header and (any(cells) or (has_one_column and header[0])):
+            rows[f"line {line}"] = (cells + [""] * len(header))[: len(header)]
+    names = [name or f"Unnamed: {i}" for i, name in enumerate(header)]
+    table = pd.DataFrame(list(rows.values()), index=list(rows), columns=names, dtype=object)
+    return table, found.separator
 
 
-def _number(line: int, cell: str, decimal: str) -> float:
-    if cell.casefold() in _GAPS:
-        return math.nan
-    other = "," if decimal == "." else "."
-    if other in cell:
-        raise ValueError(
-            f'line {line} has {cell!r}. If "{other}" marks decimals, pass decimal="{other}". '
-            "Remove any thousands separators."
-        )
+def _memory_table(source: SeriesSource) -> pd.DataFrame:
+    """A table indexed by row. Dates come first, and a lone series' values are the last column."""
+    if isinstance(source, DatedTensor):
+        source = pd.Series(source.detach().cpu().double().numpy(), index=source.dates)
+    elif isinstance(source, Tensor):
+        source = source.detach().cpu().double().numpy()
+    if not isinstance(source, pd.Series | pd.DataFrame):
+        array = np.asarray(source)
+        if array.ndim != 1:
+            raise ValueError(f"one series has the shape [time], and this has {list(array.shape)}.")
+        source = pd.Series(array)
+    if isinstance(source, pd.Series):
+        source = source.to_frame("value" if source.name is None else source.name)
+    # Unnamed row numbers are often what is left after a filter, so they say nothing of time.
+    is_row_numbers = source.index.name is None and pd.api.types.is_integer_dtype(source.index)
+    is_also_column = source.index.name is not None and source.index.name in source.columns
+    table = source.reset_index(drop=is_row_numbers or is_also_column)
+    return table.set_axis([f"row {i}" for i in range(len(table))])
+
+
+def _named(table: pd.DataFrame, name: Hashable) -> Hashable:
+    matches = [column for column in table.columns if plain_name(column) == plain_name(name)]
+    if len(matches) > 1:
+        raise ValueError(f"two columns are named {name!r}.")
+    if not matches:
+        raise ValueError(f"it has no column {name!r}. Its columns are {list(table.columns)}.")
+    return matches[0]
+
+
+def _value_column(table: pd.DataFrame, column: Hashable | None) -> Hashable:
+    """The named column, or else the only one that holds numbers and is not a time."""
+    if column is not None:
+        return _named(table, column)
+    candidates = [
+        name
+        for name, cells in table.items()
+        if not is_time_name(name)
+        and not str(name).startswith("Unnamed: ")
+        and any(numerals.is_number(_UNIT.sub("", str(cell))) for cell in cells.dropna()[:200])
+    ]
+    if len(candidates) != 1:
+        raise ValueError(f"say which column holds the series. It has {list(table.columns)}.")
+    return _named(table, candidates[0])
+
+
+def _numbers(cells: pd.Series, decimal: DecimalMark | None, separator: str) -> pd.Series:
+    """A column as float64, with NaN for each gap."""
+    if pd.api.types.is_numeric_dtype(cells):
+        numbers = cells.astype("float64").copy()
+    else:
+        texts = cells.astype(object).where(cells.notna(), "").astype(str)
+        numbers = texts.map(_meanings(texts, decimal, separator)).astype("float64")
+    refuse_first(np.isinf(numbers), cells, "is not a finite number. Leave a gap empty.")
+    if numbers.isna().all():
+        raise ValueError(f"the column {cells.name!r} has no numbers.")
+    return numbers
+
+
+def _meanings(texts: pd.Series, decimal: DecimalMark | None, separator: str) -> dict[str, float]:
+    """The number that each distinct text stands for."""
+
+    def fault(text: str, problem: str) -> ValueError:
+        return ValueError(f"{(texts == text).idxmax()} has {text!r}, {problem}")
+
+    meanings = dict.fromkeys(texts, math.nan)
+    digits = {text: _UNIT.sub("", text) for text in meanings if plain_name(text) not in _GAPS}
+    first_unit = None
+    for text, number in digits.items():
+        if not numerals.is_number(number):
+            raise fault(text, "which is not a finite number. Leave a gap empty.")
+        unit = "".join(_UNIT.findall(text)).strip()
+        first_unit = unit if first_unit is None else first_unit
+        if unit != first_unit:
+            raise fault(text, "whose unit differs from the first row's.")
     try:
-        if math.isfinite(number := float(cell.replace(",", ".").replace("−", "-"))):
-            return number
-    except ValueError:
-        pass
-    raise ValueError(f"line {line} has {cell!r}, which is not a finite number. Leave a gap empty.")
+        decimal = decimal or numerals.decimal_mark(digits.values(), separator)
+    except numerals.AmbiguousNumberError as error:
+        text = next(text for text, number in digits.items() if number == error.text)
+        advice = 'Pass decimal="." or decimal=",".'
+        raise fault(text, f"whose mark could be for thousands or decimals. {advice}") from None
+    for text, number in digits.items():
+        if (value := numerals.parse(number, decimal)) is None:
+            raise fault(text, f'which is not a number with decimal="{decimal}".')
+        meanings[text] = value
+    return meanings
 
 
-def _by_date(rows: list[Record], values: Tensor) -> Tensor:
-    texts = pd.Series([cells[0] for _, cells in rows])
-    dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).sort_values()
-    steps = dates.diff() / dates.diff().median()
-    # Months differ in length. In units of their median, a gap of years would be miscounted.
-    if (single := (steps - 1).abs() <= _SLACK).any():
-        steps /= steps[single].mean()
-    for problem, where in (
-        ("is not an ISO date, as the first row's is", dates.isna()),
-        ("repeats an earlier row's date", dates.duplicated()),
-        ("is off the other rows' spacing", (steps - steps.round()).abs() > _SLACK * steps),
-    ):
-        if where.any():
-            raise ValueError(
-                f"{texts[where.idxmax()]!r} in line {rows[where.idxmax()][0]} {problem}."
-            )
-    slots = steps.fillna(0).round().cumsum().astype(int).tolist()
-    length = limits.count("the steps between its dates", slots[-1] + 1, 1, limits.EXAMPLES)
-    series = torch.full((length,), math.nan)
-    series[slots] = values[dates.index.tolist()]
-    return series
+def _refuse_summary_rows(labels: pd.DataFrame) -> None:
+    """A total under a table would otherwise be taken for the latest sample."""
+    for _, cells in labels.select_dtypes(include=["object", "string"]).items():
+        is_summary = cells.astype(str).str.fullmatch(_SUMMARY_ROW, na=False)
+        if not is_summary.all():  # A column that says "total" throughout names the series.
+            refuse_first(is_summary, cells, "is a summary and not a sample. Remove that row.")
