@@ -12,7 +12,7 @@ from manifold_steer.signals.parameters import (
 )
 from manifold_steer.signals.process import Process, State, View
 from manifold_steer.signals.readouts import estimate
-from manifold_steer.signals.series import read_series
+from manifold_steer.signals.series import as_series, next_dates, read_series
 from manifold_steer.signals.shapes import SHAPES, shape
 from manifold_steer.signals.sweeps import Sweep
 
@@ -31,9 +31,11 @@ __all__ = [
     "Sweep",
     "View",
     "Window",
+    "as_series",
     "component",
     "estimate",
     "factors",
+    "next_dates",
     "read_series",
     "shape",
     "sine",
