@@ -1,6 +1,7 @@
-"""Each spline as a kernel and a trend, the form in which smoothing and leaving out are closed.
+"""Smoothing and leave-one-out errors for every kind of spline, in closed form.
 
-Wahba, Spline Models for Observational Data (1990), chapters 2 and 4.
+Each spline can be written as a trend, which costs no bending, plus one kernel function for each
+knot. See Wahba, Spline Models for Observational Data (1990), chapters 2 and 4.
 """
 
 import torch
@@ -8,63 +9,111 @@ from torch import Tensor
 
 from manifold_steer.geometry.domain import Domain
 
+_PENALTIES_TRIED = 200
+_EXTRA_DECADES = 3
+"""How far the penalties that are tried reach past those at which any mode is half removed."""
 
-def kernel(domain: Domain, u: Tensor, knots: Tensor) -> Tensor:
-    """`[..., knot]` for coordinates `[..., axis]`. On a curve it measures the integral of s''²."""
+
+def kernel(domain: Domain, coordinates: Tensor, knots: Tensor) -> Tensor:
+    """Each knot's kernel function `[..., knot]` at coordinates `[..., axis]`.
+
+    On a curve, the bending that it measures is the integral of the squared second derivative.
+    """
     if domain.ndim > 1:
-        a, b = domain.embed(u), domain.embed(knots)
-        squared = (a.square().sum(-1, keepdim=True) + b.square().sum(-1) - 2 * a @ b.T).clamp_min(
-            1e-30
-        )
-        return squared * squared.log() / 2
+        squares = squared_distances(domain.embed(coordinates), domain.embed(knots))
+        return squares * squares.log() / 2
     (period,) = domain.periods
-    gap = (u - knots.T).abs()
+    distance = (coordinates - knots.T).abs()
     if period:
-        turn = gap / period % 1
+        turn = distance / period % 1
         return -(period**3) * (turn * (1 - turn)).square() / 24
-    return gap**3 / 12
+    return distance**3 / 12
 
 
-def trend(domain: Domain, u: Tensor) -> Tensor:
-    """`[..., term]`: the functions that cost no bending."""
-    ones = torch.ones_like(u[..., :1])
-    return ones if domain.kinds == ("circle",) else torch.cat([ones, domain.embed(u)], dim=-1)
+def squared_distances(points: Tensor, knots: Tensor) -> Tensor:
+    """`[..., knot]` for points `[..., column]`. They are never 0, so each has a logarithm."""
+    point_squares = points.square().sum(-1, keepdim=True)
+    knot_squares = knots.square().sum(-1)
+    return (point_squares + knot_squares - 2 * points @ knots.T).clamp_min(1e-30)
 
 
-def _modes(domain: Domain, knots: Tensor, root_weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Ways to bend `[knot, mode]`, orthonormal under the weights, and the ease of each `[mode]`."""
-    knots = knots - knots.mean(0)
-    free = trend(domain, knots) * root_weights
-    rest = torch.linalg.qr(free, mode="complete").Q[:, free.shape[1] :]
-    weighted = root_weights * kernel(domain, knots, knots) * root_weights.T
-    ease, modes = torch.linalg.eigh(rest.T @ weighted @ rest)
-    return rest @ modes, ease.clamp_min(1e-15 * ease[-1]) if len(ease) else ease
+def trend(domain: Domain, coordinates: Tensor) -> Tensor:
+    """The functions that cost no bending, `[..., term]`."""
+    constant = torch.ones_like(coordinates[..., :1])
+    if domain.kinds == ("circle",):
+        return constant
+    return torch.cat([constant, domain.embed(coordinates)], dim=-1)
 
 
 def smooth(
     domain: Domain, knots: Tensor, points: Tensor, counts: Tensor, penalty: float | None = None
 ) -> Tensor:
-    """The smoothing spline's values `[knot, dim]` at its knots; interpolate them to get the rest.
+    """The smoothing spline's values at its knots. Interpolate them to get the rest of it.
 
-    It minimises Σ count · ‖point − s(knot)‖² + penalty · bending. Without a penalty, generalised
-    cross-validation picks one for all dimensions.
+    It minimises Σ count · ‖point − spline(knot)‖² + penalty · bending.
+
+    Args:
+        domain: The space that the knots lie in.
+        knots: `[knot, axis]`.
+        points: The noisy values, `[knot, dim]`.
+        counts: How many examples each point is the mean of, `[knot]`.
+        penalty: By default, generalised cross-validation picks one for all dimensions.
+
+    Returns:
+        The smoothed points, `[knot, dim]`.
     """
-    root = counts.double().sqrt()[:, None]
-    modes, ease = _modes(domain, knots, root)
-    if penalty == 0 or len(ease) < (2 if penalty is None else 1):
+    root_weights = counts.double().sqrt()[:, None]
+    modes, flexibility = _bending_modes(domain, knots, root_weights)
+    # Cross-validation compares modes with each other, so it needs two.
+    modes_needed = 2 if penalty is None else 1
+    if penalty == 0 or len(flexibility) < modes_needed:
         return points
-    amounts = modes.T @ (root * points)  # [mode, dim]
+
+    amounts = modes.T @ (root_weights * points)  # [mode, dim]
     if penalty is None:
-        low, high = float(ease[0].log10()) - 3, float(ease[-1].log10()) + 3
-        tried = torch.logspace(low, high, 200, dtype=torch.float64)[:, None]
-        removed = tried / (tried + ease)  # [penalty, mode]
-        risk = removed.square() @ amounts.square().sum(1) / removed.sum(1).square()
-        penalty = float(tried[risk.argmin()])
-    return points - modes @ (amounts * (penalty / (penalty + ease))[:, None]) / root
+        penalty = _cross_validated_penalty(amounts, flexibility)
+    share_removed = penalty / (penalty + flexibility)
+    return points - modes @ (amounts * share_removed[:, None]) / root_weights
 
 
 def leaving_out(domain: Domain, knots: Tensor) -> Tensor:
-    """The matrix `[knot, knot]` that takes controls to each one's miss by the others' spline."""
-    modes, ease = _modes(domain, knots, torch.ones_like(knots[:, :1]))
-    bending = modes / ease @ modes.T
+    """A matrix `[knot, knot]` that gives leave-one-out errors without refitting.
+
+    Row i of its product with the control points is how far the spline through all of the other
+    controls misses control i.
+    """
+    equal_weights = torch.ones_like(knots[:, :1])
+    modes, flexibility = _bending_modes(domain, knots, equal_weights)
+    bending = (modes / flexibility) @ modes.T
     return bending / bending.diagonal()[:, None]
+
+
+def _bending_modes(domain: Domain, knots: Tensor, root_weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The independent ways to bend `[knot, mode]`, and the flexibility of each `[mode]`.
+
+    The modes are orthonormal under the weights. One unit of a mode costs 1 / flexibility of
+    bending, and the stiffest mode comes first.
+    """
+    knots = knots - knots.mean(0)
+    trends = trend(domain, knots) * root_weights
+    beyond_trends = torch.linalg.qr(trends, mode="complete").Q[:, trends.shape[1] :]
+    weighted_kernel = root_weights * kernel(domain, knots, knots) * root_weights.T
+    flexibility, modes = torch.linalg.eigh(beyond_trends.T @ weighted_kernel @ beyond_trends)
+    if len(flexibility):
+        # Rounding can take the stiffest modes to zero or below.
+        flexibility = flexibility.clamp_min(1e-15 * flexibility[-1])
+    return beyond_trends @ modes, flexibility
+
+
+def _cross_validated_penalty(amounts: Tensor, flexibility: Tensor) -> float:
+    """The penalty with the least generalised cross-validation error."""
+    lowest = float(flexibility[0].log10()) - _EXTRA_DECADES
+    highest = float(flexibility[-1].log10()) + _EXTRA_DECADES
+    penalties = torch.logspace(
+        lowest, highest, _PENALTIES_TRIED, dtype=amounts.dtype, device=amounts.device
+    )
+    share_removed = penalties[:, None] / (penalties[:, None] + flexibility)  # [penalty, mode]
+    squared_residual = share_removed.square() @ amounts.square().sum(1)
+    residual_freedom = share_removed.sum(1)
+    error = squared_residual / residual_freedom.square()
+    return float(penalties[error.argmin()])
