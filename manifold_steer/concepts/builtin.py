@@ -8,16 +8,12 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Literal
 
+from manifold_steer.concepts.calendars import MONTHS, WEEKDAYS
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.templates import filled, reach
 
 Prompts = Literal["successor", "paper"]
 
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
-)
 _NUMBERS = (
     *("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven"),
     *("twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen"),

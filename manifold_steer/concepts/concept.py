@@ -1,6 +1,5 @@
 """Labelled examples of one concept."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,42 +8,60 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from manifold_steer.concepts.space import Space, Value, is_numeric, plain, stack
-from manifold_steer.geometry.domain import Domain, Period
+from manifold_steer.concepts import texts as text_forms
+from manifold_steer.concepts.sampling import numbered, spare_groups, stratified_groups
+from manifold_steer.concepts.space import Space, as_coordinates
+from manifold_steer.concepts.texts import Text, Writer
+from manifold_steer.concepts.values import Example, Position, Value, is_numeric, plain
+from manifold_steer.geometry.domain import Domain, Period, axis_kinds
 
-Example = tuple[Any, Value]
-Position = int | Literal["marked"] | None
+Kind = Literal["prompts", "texts"]
 
 
 class Concept:
     """Inputs, each labelled with its right value, and the shape on which the values lie.
 
+    Call this directly when the value is what the model should output next. For a quality of whole
+    texts, such as their tone, use `Concept.from_texts`. For a file, use `Concept.read`.
+
     Args:
         examples: `(input, value)` pairs. An input is text, token ids or a tensor.
-        values: the discrete values in order. Without it, values are continuous numbers.
-        domain: "line", "circle", or a tuple of them.
-        period: of each circle. With `values`, it defaults to the number of steps.
-        coordinates: each value's place, needed when the domain has several axes.
-        groups: each example's template or walk. Examples of a group are not independent.
+        values: the discrete values in order. Without it, the values are continuous numbers.
+        domain: "line", "circle", or a tuple of those with one for each axis. A concept of texts
+            may also be of "categories", which have no order.
+        period: the length of each circle. With `values`, the default is one step more than the
+            distance from the first value to the last.
+        coordinates: each value's place. It is needed when the domain has several axes.
+        groups: each example's template or walk. Examples of one group are not independent, so
+            the statistics count them together.
         held_out: further pairs, which `fit` never sees and `compare` scores.
-        held_out_groups: their groups.
+        held_out_groups: the group of each held-out pair.
+        name: what results and pages call the concept.
         axes: a name for each axis of the domain.
         answers: the words that are right at each value, where these are not the value itself.
-        position: the token at which `fit` reads by default; see `fit`.
-        bins: how `fit` bins continuous labels by default.
-        about: JSON-like facts that a readout needs, saved with the manifold.
+        position: the tokens at which `fit` reads by default.
+        bins: how many bins `fit` sorts continuous values into by default, on each axis.
+        about: JSON-like facts that a readout needs. They are saved with the manifold.
+        kind: "prompts" if the value is the output that an input calls for, and "texts" if it is
+            a quality of the input itself.
+        instructions: for a concept of texts, the words that ask a model for each value.
+
+    Example:
+        >>> sizes = ["small", "medium", "large"]
+        >>> ms.Concept([(f"Size: {size}. I repeat:", size) for size in sizes], sizes)
+        Concept('concept', line, 3 examples, 0 held out)
     """
 
     def __init__(
         self,
-        examples: Iterable[tuple[Any, Any]],
-        values: Iterable[Any] | None = None,
+        examples: Iterable[Example],
+        values: Iterable[Value] | None = None,
         domain: str | Sequence[str] = "line",
         period: Period = None,
         coordinates: Mapping[Any, Any] | None = None,
         *,
         groups: Iterable[Hashable] | None = None,
-        held_out: Iterable[tuple[Any, Any]] = (),
+        held_out: Iterable[Example] = (),
         held_out_groups: Iterable[Hashable] | None = None,
         name: str = "concept",
         axes: Sequence[str] = (),
@@ -52,60 +69,289 @@ class Concept:
         position: Position = None,
         bins: int | Sequence[int] | None = None,
         about: Mapping[str, Any] | None = None,
+        kind: Kind = "prompts",
+        instructions: Mapping[Any, str] | None = None,
     ) -> None:
-        self.name, self.answers, self.position = name, answers, position
-        self.axes, self.bins, self.about = tuple(axes), bins, dict(about or {})
-        self.examples, self.held_out = _pairs(examples), _pairs(held_out)
+        if kind not in ("prompts", "texts"):
+            raise ValueError(f'kind is "prompts" or "texts", not {kind!r}.')
+        if domain == "categories" and kind != "texts":
+            raise ValueError('domain="categories" is for a concept of texts: see from_texts.')
+        self.name = name
+        self.kind = kind
+        self.axes = tuple(axes)
+        self.answers = answers
+        self.instructions = dict(instructions or {})
+        self.position = position
+        self.bins = bins
+        self.about = dict(about or {})
+
+        self.examples = _checked_examples(examples)
         if not self.examples:
             raise ValueError("A concept needs examples.")
-        self.groups = _numbered(groups, len(self.examples))
-        self.held_out_groups = _numbered(held_out_groups, len(self.held_out))
-        labels = [value for _, value in self.examples + self.held_out]
+        self.held_out = _checked_examples(held_out)
+        self.groups = _group_numbers(groups, len(self.examples))
+        self.held_out_groups = _group_numbers(held_out_groups, len(self.held_out))
 
-        self._space: Space | None = None
-        if values is None and coordinates is None:
-            if words := [label for label in labels if not is_numeric(label)]:
-                raise ValueError(f"{words[0]!r} is not a number, so list the `values` in order.")
+        self._space = _discrete_space(values, domain, period, coordinates)
+        if self._space is None:
+            self._check_continuous_labels(len(axis_kinds(domain)))
             self.domain = Domain.of(domain, period)
-            stack(labels, self.domain.ndim)
-        elif isinstance(values, set | frozenset):
-            raise ValueError("A set has no order, so give the `values` as a list.")
         else:
-            listed = list((coordinates or ()) if values is None else values)
-            self._space = space = Space.discrete(listed, domain, period, coordinates)
-            self.domain = space.domain
-            if strays := [label for label in labels if label not in space.index]:
-                raise space.unknown(strays[0])
-            fitted = {value for _, value in self.examples}
-            if empty := [value for value in space.values if value not in fitted]:
-                raise ValueError(f"The value {empty[0]!r} has no examples to fit.")
-            if answers and (silent := [v for v in space.values if not answers.get(v)]):
-                raise ValueError(f"The value {silent[0]!r} has no answers.")
+            self._check_discrete_labels(self._space)
+            self.domain = self._space.domain
+        if self.axes and len(self.axes) != self.domain.ndim:
+            raise ValueError(f"The domain has {self.domain.ndim} axes, but {self.axes} are named.")
+
+    def _check_continuous_labels(self, axes: int) -> None:
+        labels = [value for _, value in self.examples + self.held_out]
+        for label in labels:
+            if not is_numeric(label):
+                raise ValueError(f"{label!r} is not a number, so list the `values` in order.")
+        as_coordinates(labels, axes)
+
+    def _check_discrete_labels(self, space: Space) -> None:
+        for _, label in self.examples + self.held_out:
+            if label not in space.index:
+                raise space.unknown(label)
+        fitted = {label for _, label in self.examples}
+        for value in space.values:
+            if value not in fitted:
+                raise ValueError(f"The value {value!r} has no examples to fit.")
+            if self.answers and not self.answers.get(value):
+                raise ValueError(f"The value {value!r} has no answers.")
 
     @classmethod
     def from_groups(
         cls,
-        groups: Sequence[Sequence[tuple[Any, Any]]],
-        values: Iterable[Any] | None = None,
-        *args: Any,
-        **options: Any,
+        groups: Sequence[Sequence[Example]],
+        values: Iterable[Value] | None = None,
+        domain: str | Sequence[str] = "line",
+        period: Period = None,
+        coordinates: Mapping[Any, Any] | None = None,
+        *,
+        name: str = "concept",
+        axes: Sequence[str] = (),
+        answers: Mapping[Any, Sequence[str]] | None = None,
+        position: Position = None,
+        bins: int | Sequence[int] | None = None,
+        about: Mapping[str, Any] | None = None,
+        held_out: Iterable[int] | None = None,
     ) -> "Concept":
-        """A concept from examples listed by template or walk, with every fourth group held out.
+        """A concept from examples that are listed by template, with some templates held out.
 
-        A group stays in the fit if some listed value would otherwise have no example there.
+        Args:
+            groups: for each template or walk, its `(input, value)` pairs.
+            values, domain, period, coordinates, name, axes, answers, position, bins, about: as
+                for `Concept`.
+            held_out: the indices of the groups to hold out. By default every fourth is, unless
+                that would leave a listed value with no example to fit.
+
+        Returns:
+            The concept.
+
+        Example:
+            >>> sizes = ["small", "medium", "large"]
+            >>> templates = ["Size: {}. I repeat:", "It was {}, really very"]
+            >>> groups = [[(t.format(size), size) for size in sizes] for t in templates]
+            >>> ms.Concept.from_groups(groups, sizes)
+            Concept('concept', line, 3 examples, 3 held out)
         """
-        continuous = values is None and not options.get("coordinates")
-        held = spare_groups([{plain(v) for _, v in group} for group in groups], continuous)
-        sides = [[i for i in range(len(groups)) if (i in held) == side] for side in (False, True)]
-        fitted, aside = ([(i, example) for i in side for example in groups[i]] for side in sides)
+        if held_out is None:
+            labels = [{plain(value) for _, value in group} for group in groups]
+            held_out = spare_groups(labels, continuous=values is None and not coordinates)
+        unseen = sorted(set(held_out))
+        if not set(unseen) <= set(range(len(groups))):
+            raise ValueError(f"held_out lists groups by their index, from 0 to {len(groups) - 1}.")
+        fitted = sorted(set(range(len(groups))) - set(unseen))
         return cls(
-            [example for _, example in fitted],
+            [example for i in fitted for example in groups[i]],
             values,
-            *args,
-            groups=[i for i, _ in fitted],
-            held_out=[example for _, example in aside],
-            held_out_groups=[i for i, _ in aside],
-            **options,
+            domain,
+            period,
+            coordinates,
+            groups=[i for i in fitted for _ in groups[i]],
+            held_out=[example for i in unseen for example in groups[i]],
+            held_out_groups=[i for i in unseen for _ in groups[i]],
+            name=name,
+            axes=axes,
+            answers=answers,
+            position=position,
+            bins=bins,
+            about=about,
+        )
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Iterable[Text],
+        labels: Iterable[Value],
+        values: Iterable[Value] | None = None,
+        domain: str | Sequence[str] = "line",
+        period: Period = None,
+        coordinates: Mapping[Any, Any] | None = None,
+        *,
+        held_out: float | Iterable[bool] = 0.2,
+        groups: Iterable[Hashable] | None = None,
+        seed: int = 0,
+        name: str = "concept",
+        axes: Sequence[str] = (),
+        bins: int | Sequence[int] | None = None,
+        instructions: Mapping[Any, str] | None = None,
+    ) -> "Concept":
+        """A concept that whole texts show, such as sentiment, formality or reading level.
+
+        Args:
+            texts: strings, or chats as lists of messages with a "role" and "content".
+            labels: each text's value: a word, a number, or a tuple of numbers on a plane.
+            values: the values in order. Numbers need none: up to 24 distinct ones are levels,
+                and more are continuous ratings, which are sorted into bins.
+            domain: "line", "circle", or "categories" for values with no order. Coordinates or
+                labels with two numbers each make a plane.
+            period: the length of a circle.
+            coordinates: each value's place, such as `{"calm": (1, -1), ...}`.
+            held_out: the share of each value's texts that `fit` never sees, or True or False
+                for each text. A text that is also in the fit is never among the held-out ones.
+            groups: for each text, what it has in common with others, such as its author or its
+                question. A group is held out whole.
+            seed: of the choice of held-out texts.
+            name: what results and pages call the concept.
+            axes: a name for each axis of a plane.
+            bins: for continuous ratings, how many on each axis. By default 3 to 10.
+            instructions: the words that ask a model for each value.
+
+        Returns:
+            A concept whose `kind` is "texts".
+
+        Example:
+            >>> reviews = ["Dreadful.", "A waste.", "Fine.", "So-so.", "Superb!", "I loved it."]
+            >>> ms.Concept.from_texts(reviews, [1, 1, 3, 3, 5, 5], name="stars")
+            Concept('stars', line, 3 texts, 3 held out)
+        """
+        examples = _labelled_texts(texts, labels)
+        ratings = [label for _, label in examples]
+        if values is None and coordinates is None and bins is None:
+            values = text_forms.implied_values(ratings, categories=domain == "categories")
+        continuous = values is None and coordinates is None
+        some_place = plain(next(iter(coordinates.values()))) if coordinates else ratings[0]
+        if domain == "line" and isinstance(some_place, tuple):
+            domain = ("line",) * len(some_place)
+
+        keys = [text_forms.text_key(text) for text, _ in examples]
+        group_of = numbered(keys) if groups is None else _group_numbers(groups, len(examples))
+        is_held_out = _held_out_texts(held_out, ratings, group_of, seed, continuous)
+        fitted = [i for i in range(len(examples)) if not is_held_out[i]]
+        seen = {keys[i] for i in fitted}
+        unseen = [i for i in range(len(examples)) if keys[i] not in seen]
+        if continuous and bins is None:
+            bins = text_forms.default_bins(len(fitted), len(axis_kinds(domain)))
+        return cls(
+            [examples[i] for i in fitted],
+            values,
+            domain,
+            period,
+            coordinates,
+            groups=[group_of[i] for i in fitted],
+            held_out=[examples[i] for i in unseen],
+            held_out_groups=[group_of[i] for i in unseen],
+            name=name,
+            axes=axes,
+            bins=bins,
+            kind="texts",
+            instructions=instructions,
+        )
+
+    @classmethod
+    def from_pairs(
+        cls, pairs: Iterable[Any], *, held_out: float = 0.2, seed: int = 0, name: str = "concept"
+    ) -> "Concept":
+        """A concept of texts from contrastive pairs, with "negative" at -1 and "positive" at 1.
+
+        Args:
+            pairs: each is `(positive, negative)`, or an object or dict with the fields
+                `positive` and `negative` (repeng), `positive_str` and `negative_str`
+                (steering-vectors), `answer_matching_behavior` and
+                `answer_not_matching_behavior` (CAA), or `chosen` and `rejected`. If it also has
+                a `question` or `prompt`, its two texts are replies to that in a chat.
+            held_out: the share of the pairs that `fit` never sees.
+            seed: of the choice of held-out pairs.
+            name: what results and pages call the concept.
+
+        Returns:
+            A concept whose `kind` is "texts".
+
+        Example:
+            >>> ms.Concept.from_pairs([("I love it.", "I hate it."), ("Great!", "Awful!")])
+            Concept('concept', line, 2 texts, 2 held out)
+        """
+        sides = [text_forms.pair_sides(pair) for pair in pairs]
+        return cls.from_texts(
+            [text for pair in sides for text in pair],
+            ["positive", "negative"] * len(sides),
+            coordinates=text_forms.PAIR_VALUES,
+            groups=[i for i, pair in enumerate(sides) for _ in pair],
+            held_out=held_out,
+            seed=seed,
+            name=name,
+        )
+
+    @classmethod
+    def from_system_prompts(
+        cls,
+        system_prompts: Mapping[Any, str],
+        questions: Iterable[str],
+        writer: Writer,
+        *,
+        domain: str | Sequence[str] = "line",
+        period: Period = None,
+        coordinates: Mapping[Any, Any] | None = None,
+        held_out: float = 0.2,
+        seed: int = 0,
+        name: str = "concept",
+    ) -> "Concept":
+        """A concept of texts that a chat model writes, under one system prompt for each value.
+
+        Every question is answered under every system prompt. The examples are those chats without
+        the system prompt, so the fit learns what the replies show and not what was asked for.
+
+        Args:
+            system_prompts: each value's system prompt, in the order of the values.
+            questions: what the user says. A few dozen on varied subjects serve well.
+            writer: a Hugging Face text-generation pipeline, or any function from a list of chats
+                to a list of replies. It need not be the model that will be steered.
+            domain, period, coordinates, seed, name: as for `from_texts`.
+            held_out: the share of the questions that `fit` never sees.
+
+        Returns:
+            A concept whose `kind` is "texts", and whose `instructions` are the system prompts.
+
+        Example:
+            >>> writer = transformers.pipeline("text-generation", model, tokenizer=tokenizer)
+            >>> tones = {"curt": "Be curt.", "plain": "Be neutral.", "warm": "Be very warm."}
+            >>> tone = ms.Concept.from_system_prompts(tones, questions, writer)
+        """
+        if isinstance(questions, str):
+            raise ValueError("questions is a list of strings, not one string.")
+        questions = list(questions)
+        chats, labels, groups = [], [], []
+        for value, system_prompt in system_prompts.items():
+            written = text_forms.written_chats(writer, system_prompt, questions)
+            for question, chat in zip(questions, written, strict=True):
+                if chat[-1]["content"].strip():  # An empty reply shows no value.
+                    chats.append(chat)
+                    labels.append(value)
+                    groups.append(question)
+        return cls.from_texts(
+            chats,
+            labels,
+            list(system_prompts),
+            domain,
+            period,
+            coordinates,
+            groups=groups,
+            held_out=held_out,
+            seed=seed,
+            name=name,
+            instructions=system_prompts,
         )
 
     @classmethod
@@ -117,60 +363,120 @@ class Concept:
 
     @property
     def values(self) -> list[Value] | None:
-        """The discrete values in order; None for a continuous concept."""
+        """The discrete values in order. None for a continuous concept."""
         return list(self._space.values) if self._space else None
 
+    @property
+    def categorical(self) -> bool:
+        """Whether the values are categories, which have no order."""
+        return self._space is not None and self._space.categorical
+
     def nodes(self, bins: int | Sequence[int] | None = None) -> tuple[Space, Tensor]:
-        """The nodes that a manifold passes through, and each example's node `[example]`."""
-        labels, bins = [value for _, value in self.examples], self.bins if bins is None else bins
+        """The nodes that a manifold passes through, and the node of each example `[example]`.
+
+        A discrete concept has a node for each value. A continuous one has a node for each
+        distinct label, or for each of `bins` bins.
+        """
+        labels = [value for _, value in self.examples]
+        if bins is None:
+            bins = self.bins
         if self._space is None:
-            space, index = Space.of_labels(stack(labels, self.domain.ndim), self.domain, bins)
+            points = as_coordinates(labels, self.domain.ndim)
+            space, node_of_example = Space.of_labels(points, self.domain, bins)
         elif bins is None:
-            space, index = self._space, torch.tensor([self._space.index[x] for x in labels])
+            space = self._space
+            node_of_example = torch.tensor([space.index[label] for label in labels])
         else:
             raise ValueError("bins is for continuous concepts, and this one lists its values.")
-        return replace(space, axes=self.axes), index
+        return replace(space, axes=self.axes), node_of_example
 
     def for_vocabulary(self, is_token: Callable[[str], bool]) -> "Concept":
-        """This concept in words that suit a model. Only one whose words are arbitrary changes."""
+        """This concept in words that are single tokens of a model.
+
+        Only a concept whose words are arbitrary, such as a `Graph`, has anything to change.
+        """
         return self
 
     def __repr__(self) -> str:
+        shape = "categories" if self.categorical else " × ".join(self.domain.kinds)
+        unit = "texts" if self.kind == "texts" else "examples"
         return (
-            f"Concept({self.name!r}, {' × '.join(self.domain.kinds)}, "
-            f"{len(self.examples)} examples, {len(self.held_out)} held out)"
+            f"Concept({self.name!r}, {shape}, "
+            f"{len(self.examples)} {unit}, {len(self.held_out)} held out)"
         )
 
 
-def spare_groups(labels: Sequence[set[Any]], continuous: bool = False) -> set[int]:
-    """Every fourth group (or the last of a few), but none with a discrete value's last examples."""
-    # Groups of one label are counted label by label. Else rows that cycle through the four
-    # seasons would give up every winter, and nothing else.
-    first: dict[Any, int] = {}
-    turns = [first.setdefault(min(x), i) if len(x) == 1 else i for i, x in enumerate(labels)]
-    order = sorted(range(len(labels)), key=turns.__getitem__)
-    holders, spare = Counter(label for group in labels for label in group), set()
-    for i in order[max(1, min(3, len(labels) - 1)) :: 4]:
-        if continuous or all(holders[label] > 1 for label in labels[i]):
-            spare.add(i)
-            holders.subtract(labels[i])
-    return spare
+def _discrete_space(
+    values: Iterable[Value] | None,
+    domain: str | Sequence[str],
+    period: Period,
+    coordinates: Mapping[Any, Any] | None,
+) -> Space | None:
+    """The listed values in their places. None if nothing lists them, as they are continuous."""
+    if isinstance(values, set | frozenset):
+        raise ValueError("A set has no order, so give the `values` as a list.")
+    if values is None:
+        values = coordinates
+    if values is None:
+        return None
+    if domain != "categories":
+        return Space.discrete(list(values), domain, period, coordinates)
+    if period is not None or coordinates is not None:
+        raise ValueError("Categories have no order, so they take no period or coordinates.")
+    return Space.of_categories(list(values))
 
 
-def _pairs(examples: Iterable[tuple[Any, Any]]) -> list[Example]:
-    pairs = []
+def _checked_examples(examples: Iterable[Example]) -> list[Example]:
+    checked = []
     for example in examples:
         if not isinstance(example, tuple | list) or len(example) != 2:
             raise ValueError(f"An example is an (input, value) pair, not {example!r:.80}.")
-        pairs.append((example[0], plain(example[1])))
-    return pairs
+        checked.append((example[0], plain(example[1])))
+    return checked
 
 
-def _numbered(groups: Iterable[Hashable] | None, count: int) -> list[int]:
+def _group_numbers(groups: Iterable[Hashable] | None, count: int) -> list[int]:
     """Groups as numbers from 0. With none given, each example is a group of its own."""
-    numbers: dict[Value, int] = {}
-    labels = range(count) if groups is None else map(plain, groups)
-    numbered = [numbers.setdefault(label, len(numbers)) for label in labels]
-    if len(numbered) != count:
-        raise ValueError(f"There are {count} examples, but {len(numbered)} group labels.")
-    return numbered
+    if groups is None:
+        return list(range(count))
+    numbers = numbered([plain(group) for group in groups])
+    if len(numbers) != count:
+        raise ValueError(f"There are {count} examples, but {len(numbers)} group labels.")
+    return numbers
+
+
+def _labelled_texts(texts: Iterable[Text], labels: Iterable[Value]) -> list[Example]:
+    if isinstance(texts, str):
+        raise ValueError("texts is a list of texts, not one string. For a file, use Concept.read.")
+    texts, labels = list(texts), list(labels)
+    if not texts or len(texts) != len(labels):
+        raise ValueError(f"There are {len(texts)} texts and {len(labels)} labels.")
+    examples = []
+    for index, (text, label) in enumerate(zip(texts, labels, strict=True)):
+        value = plain(label) if label is not None else None
+        if value is None or value != value:  # Only NaN differs from itself.
+            raise ValueError(f"Text {index} has no label.")
+        examples.append((text_forms.checked_text(text, index), value))
+    return examples
+
+
+def _held_out_texts(
+    held_out: float | Iterable[bool],
+    labels: Sequence[Value],
+    groups: Sequence[int],
+    seed: int,
+    continuous: bool,
+) -> list[bool]:
+    """Whether each text is held out, from a share or from the user's own choice."""
+    if isinstance(held_out, Iterable):
+        flags = list(held_out)
+        if len(flags) != len(labels) or any(flag not in (True, False) for flag in flags):
+            raise ValueError("held_out is a share, or True or False for each text.")
+        return [bool(flag) for flag in flags]
+    if not 0 <= held_out < 1:
+        raise ValueError(f"held_out is a share from 0 up to 1, not {held_out!r}.")
+    labels_by_group: list[set[Value]] = [set() for _ in range(max(groups) + 1)]
+    for group, label in zip(groups, labels, strict=True):
+        labels_by_group[group].add(label)
+    chosen = stratified_groups(labels_by_group, held_out, seed, continuous)
+    return [group in chosen for group in groups]

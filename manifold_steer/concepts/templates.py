@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from manifold_steer.concepts.space import Value
+from manifold_steer.concepts.values import Value
 
 BACK = {"value": 0, "x": 1, "w": 2, "v": 3}
 """Each placeholder, and how many steps before the answer its value lies."""
