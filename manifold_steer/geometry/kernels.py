@@ -46,7 +46,12 @@ def trend(domain: Domain, coordinates: Tensor) -> Tensor:
 
 
 def smooth(
-    domain: Domain, knots: Tensor, points: Tensor, counts: Tensor, penalty: float | None = None
+    domain: Domain,
+    knots: Tensor,
+    points: Tensor,
+    counts: Tensor,
+    penalty: float | None = None,
+    noise: Tensor | None = None,
 ) -> Tensor:
     """The smoothing spline's values at its knots. Interpolate them to get the rest of it.
 
@@ -57,7 +62,10 @@ def smooth(
         knots: `[knot, axis]`.
         points: The noisy values, `[knot, dim]`.
         counts: How many examples each point is the mean of, `[knot]`.
-        penalty: By default, generalised cross-validation picks one for all dimensions.
+        penalty: By default, one is picked for all dimensions.
+        noise: A draw of the points' sampling noise, `[knot, dim]`. With it, only as much is
+            smoothed as is noise. Without it, generalised cross-validation takes all that is rough
+            for noise, including what is particular to one knot.
 
     Returns:
         The smoothed points, `[knot, dim]`.
@@ -70,7 +78,9 @@ def smooth(
         return points
 
     amounts = modes.T @ (root_weights * points)  # [mode, dim]
-    if penalty is None:
+    if penalty is None and noise is not None:
+        penalty = _least_risk_penalty(amounts, modes.T @ (root_weights * noise), flexibility)
+    elif penalty is None:
         penalty = _cross_validated_penalty(amounts, flexibility)
     share_removed = penalty / (penalty + flexibility)
     return points - modes @ (amounts * share_removed[:, None]) / root_weights
@@ -107,13 +117,26 @@ def _bending_modes(domain: Domain, knots: Tensor, root_weights: Tensor) -> tuple
 
 def _cross_validated_penalty(amounts: Tensor, flexibility: Tensor) -> float:
     """The penalty with the least generalised cross-validation error."""
-    lowest = float(flexibility[0].log10()) - _EXTRA_DECADES
-    highest = float(flexibility[-1].log10()) + _EXTRA_DECADES
-    penalties = torch.logspace(
-        lowest, highest, _PENALTIES_TRIED, dtype=amounts.dtype, device=amounts.device
-    )
-    share_removed = penalties[:, None] / (penalties[:, None] + flexibility)  # [penalty, mode]
+    penalties, share_removed = _candidates(flexibility)
     squared_residual = share_removed.square() @ amounts.square().sum(1)
     residual_freedom = share_removed.sum(1)
     error = squared_residual / residual_freedom.square()
     return float(penalties[error.argmin()])
+
+
+def _least_risk_penalty(amounts: Tensor, noise: Tensor, flexibility: Tensor) -> float:
+    """The penalty with the least expected distance from the noiseless points (Mallows' Cp)."""
+    penalties, share_removed = _candidates(flexibility)
+    squared_residual = share_removed.square() @ amounts.square().sum(1)
+    noise_kept = (1 - share_removed) @ noise.square().sum(1)
+    return float(penalties[(squared_residual + 2 * noise_kept).argmin()])
+
+
+def _candidates(flexibility: Tensor) -> tuple[Tensor, Tensor]:
+    """The penalties to try, and the share of each mode that each removes, `[penalty, mode]`."""
+    lowest = float(flexibility[0].log10()) - _EXTRA_DECADES
+    highest = float(flexibility[-1].log10()) + _EXTRA_DECADES
+    penalties = torch.logspace(
+        lowest, highest, _PENALTIES_TRIED, dtype=flexibility.dtype, device=flexibility.device
+    )
+    return penalties, penalties[:, None] / (penalties[:, None] + flexibility)
