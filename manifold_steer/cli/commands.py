@@ -60,7 +60,7 @@ class Job:
             raise ValueError(
                 f"Unknown concept {self.concept!r}: choose {', '.join(_BUILT_IN)}, or give a file."
             )
-        return ms.Concept.read(self.concept, self.domain)
+        return ms.Concept.read(self.concept, domain=self.domain)
 
     def wrapped(self) -> Any:
         return ms.wrap(self.model, remote=self.remote, device=self.device)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
@@ -15,7 +15,12 @@ from manifold_steer.concepts.texts import Text, Writer
 from manifold_steer.concepts.values import Example, Position, Value, is_numeric, plain
 from manifold_steer.geometry.domain import Domain, Period, axis_kinds
 
+if TYPE_CHECKING:
+    from manifold_steer.concepts.reading.contents import Contents
+
 Kind = Literal["prompts", "texts"]
+
+_HELD_OUT_SHARE = 0.2
 
 
 class Concept:
@@ -190,7 +195,7 @@ class Concept:
         period: Period = None,
         coordinates: Mapping[Any, Any] | None = None,
         *,
-        held_out: float | Iterable[bool] = 0.2,
+        held_out: float | Iterable[bool] = _HELD_OUT_SHARE,
         groups: Iterable[Hashable] | None = None,
         seed: int = 0,
         name: str = "concept",
@@ -262,7 +267,12 @@ class Concept:
 
     @classmethod
     def from_pairs(
-        cls, pairs: Iterable[Any], *, held_out: float = 0.2, seed: int = 0, name: str = "concept"
+        cls,
+        pairs: Iterable[Any],
+        *,
+        held_out: float = _HELD_OUT_SHARE,
+        seed: int = 0,
+        name: str = "concept",
     ) -> "Concept":
         """A concept of texts from contrastive pairs, with "negative" at -1 and "positive" at 1.
 
@@ -304,7 +314,7 @@ class Concept:
         domain: str | Sequence[str] = "line",
         period: Period = None,
         coordinates: Mapping[Any, Any] | None = None,
-        held_out: float = 0.2,
+        held_out: float = _HELD_OUT_SHARE,
         seed: int = 0,
         name: str = "concept",
     ) -> "Concept":
@@ -355,11 +365,90 @@ class Concept:
         )
 
     @classmethod
-    def read(cls, path: str | Path, domain: str | None = None, period: Period = None) -> "Concept":
-        """A concept from a CSV, JSON Lines or YAML file; see docs/concepts.md."""
-        from manifold_steer.concepts.reading import read
+    def read(
+        cls,
+        path: str | Path,
+        text: str | None = None,
+        value: str | None = None,
+        kind: Kind | None = None,
+        *,
+        values: Sequence[Value] | None = None,
+        domain: str | Sequence[str] | None = None,
+        period: Period = None,
+        axes: Sequence[str] | None = None,
+    ) -> "Concept":
+        """A concept from a CSV, JSON, JSON Lines or YAML file. docs/concepts.md gives the format.
 
-        return read(Path(path), domain, period)
+        Each option overrides what the file says.
+
+        Args:
+            path: a UTF-8 file of prompts and values, of templates and values, or of rated texts.
+            text: the column of prompts or texts, if it is not called `prompt` or `text`.
+            value: the column of values, if it is not called `value` or `label`.
+            kind: "texts" if a value is a quality of its text, as for `from_texts`. The default is
+                "prompts", where it is the word that should come next, except for chats and pairs.
+            values: the values in order.
+            domain: "line", "circle", a tuple of those, or for texts "categories".
+            period: the length of each circle.
+            axes: the columns that hold each value's coordinates, one for each axis.
+
+        Returns:
+            The concept, named after the file.
+
+        Example:
+            >>> ms.Concept.read("reviews.csv", text="review", value="stars", kind="texts")
+            Concept('reviews', line, 800 texts, 200 held out)
+        """
+        # A remote server is sent this module, but has no use for the file readers.
+        from manifold_steer.concepts.reading.contents import read_contents
+
+        if kind not in (None, "prompts", "texts"):
+            raise ValueError(f'kind is "prompts" or "texts", not {kind!r}.')
+        try:
+            file = read_contents(
+                Path(path).expanduser(),
+                text=text,
+                value=value,
+                kind=kind,
+                values=values,
+                domain=domain,
+                period=period,
+                axes=axes,
+            )
+            return cls._of_file(file)
+        except ValueError as error:
+            raise ValueError(f"Cannot read {path}: {error}") from None
+
+    @classmethod
+    def _of_file(cls, file: "Contents") -> "Concept":
+        shape = (file.values, file.domain, file.period, file.coordinates)
+        if file.kind == "prompts":
+            groups, held_out = file.by_group()
+            return cls.from_groups(
+                groups,
+                *shape,
+                held_out=held_out,
+                name=file.name,
+                axes=file.axes,
+                answers=file.answers,
+                position=file.position,
+                bins=file.bins,
+                about=file.about,
+            )
+        concept = cls.from_texts(
+            [text for text, _ in file.examples],
+            [label for _, label in file.examples],
+            *shape,
+            held_out=_HELD_OUT_SHARE if file.held_out is None else file.held_out,
+            groups=file.groups,
+            name=file.name,
+            axes=file.axes,
+            bins=file.bins,
+            instructions=file.instructions,
+        )
+        concept.position = file.position
+        concept.about = file.about or {}
+        return concept
 
     @property
     def values(self) -> list[Value] | None:
@@ -473,8 +562,6 @@ def _held_out_texts(
         if len(flags) != len(labels) or any(flag not in (True, False) for flag in flags):
             raise ValueError("held_out is a share, or True or False for each text.")
         return [bool(flag) for flag in flags]
-    if not 0 <= held_out < 1:
-        raise ValueError(f"held_out is a share from 0 up to 1, not {held_out!r}.")
     labels_by_group: list[set[Value]] = [set() for _ in range(max(groups) + 1)]
     for group, label in zip(groups, labels, strict=True):
         labels_by_group[group].add(label)

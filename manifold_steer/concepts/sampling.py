@@ -68,6 +68,8 @@ def stratified_groups(
         continuous: whether the values are ratings that rarely repeat. The choice is then spread
             evenly over their range.
     """
+    if not 0 <= share < 1:
+        raise ValueError(f"held_out is a share from 0 up to 1, not {share!r}.")
     shuffled = random.Random(seed).sample(range(len(labels)), len(labels))
     strata: dict[Value | None, list[int]] = defaultdict(list)
     if continuous:

@@ -14,7 +14,7 @@ Text = str | Chat
 Writer = Callable[[list[Chat]], Sequence[Any]]
 """Gives a reply to each chat. A Hugging Face text-generation pipeline is one."""
 
-PAIR_VALUES = {"negative": -1, "positive": 1}
+PAIR_VALUES: dict[Value, int] = {"negative": -1, "positive": 1}
 """The values of a concept of contrastive pairs, and their coordinates."""
 
 PAIR_FIELDS = (
@@ -35,7 +35,7 @@ def checked_text(text: object, index: int) -> Text:
         if not text.strip():
             raise ValueError(f"Text {index} is empty.")
         return text
-    if not isinstance(text, list | tuple) or not text or not all(map(_is_message, text)):
+    if not isinstance(text, list | tuple) or not text or not all(map(is_message, text)):
         raise ValueError(
             f'A text is a string, or a list of messages with a "role" and "content". '
             f"Text {index} is {text!r:.80}."
@@ -43,7 +43,7 @@ def checked_text(text: object, index: int) -> Text:
     return [{"role": message["role"], "content": message["content"]} for message in text]
 
 
-def _is_message(message: object) -> bool:
+def is_message(message: object) -> bool:
     if not isinstance(message, Mapping):
         return False
     return isinstance(message.get("role"), str) and isinstance(message.get("content"), str)

@@ -1,0 +1,371 @@
+"""The examples and settings of a concept, from the rows of its file."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from manifold_steer import limits, numerals
+from manifold_steer.concepts import templates
+from manifold_steer.concepts.reading.formats import read_rows
+from manifold_steer.concepts.reading.labels import Labels, read_labels, read_numbers
+from manifold_steer.concepts.reading.schema import Columns, Label, Row, plain_key
+from manifold_steer.concepts.sampling import stratified_groups
+from manifold_steer.concepts.texts import PAIR_VALUES, pair_sides
+from manifold_steer.concepts.values import Example, Position, Value, is_numeric
+from manifold_steer.geometry.domain import Period
+
+_USUAL_AXES = (
+    ("lat", "lon"),
+    ("lat", "lng"),
+    ("lat", "long"),
+    ("latitude", "longitude"),
+    ("x", "y"),
+    ("row", "column"),
+    ("row", "col"),
+    ("valence", "arousal"),
+)
+
+
+@dataclass
+class Contents:
+    """What a file says. The fields are arguments of `Concept`, but for the first three."""
+
+    examples: list[Example] = field(default_factory=list)
+    groups: list[Hashable] = field(default_factory=list)  # of each example
+    held_out: list[bool] | float | None = None  # for each example, a share, or by default
+    kind: str = "prompts"
+    values: list[Value] | None = None
+    domain: str | Sequence[str] = "line"
+    period: Period = None
+    coordinates: dict[Value, Any] | None = None
+    name: str = "concept"
+    axes: Sequence[str] = ()
+    answers: dict[Value, Sequence[str]] | None = None
+    instructions: dict[Value, str] | None = None
+    position: Position = None
+    bins: int | Sequence[int] | None = None
+    about: dict[str, Any] | None = None
+
+    def by_group(self) -> tuple[list[list[Example]], set[int] | None]:
+        """The examples of each group, and the groups to hold out if the file says which."""
+        flags = self.held_out if isinstance(self.held_out, list) else [False] * len(self.examples)
+        members = defaultdict(list)
+        for example, group, is_held_out in zip(self.examples, self.groups, flags, strict=True):
+            members[group, is_held_out].append(example)
+        groups = list(members.values())
+        if self.held_out is None:
+            return groups, None
+        if isinstance(self.held_out, list):
+            return groups, {i for i, (_, is_held_out) in enumerate(members) if is_held_out}
+        labels = [{value for _, value in group} for group in groups]
+        return groups, stratified_groups(labels, self.held_out, 0, self.values is None)
+
+
+def read_contents(
+    path: Path,
+    *,
+    text: str | None,
+    value: str | None,
+    kind: str | None,
+    values: Sequence[Value] | None,
+    domain: str | Sequence[str] | None,
+    period: Period,
+    axes: Sequence[str] | None,
+) -> Contents:
+    """The options are those of `Concept.read`. Each overrides what the file says."""
+    rows = read_rows(path, Columns(text, value, axes or ()))
+    keys = {key for row in rows for key in row.cells}
+    has_pairs = {"positive", "negative"} <= keys and "value" not in keys
+    has_chats = any(_is_chat(row.cells.get("prompt")) for row in rows)
+    contents = Contents(
+        kind=kind or _kind(rows) or ("texts" if has_pairs or has_chats else "prompts"),
+        name=_name(rows) or path.stem,
+        period=_setting(rows, "period") if period is None else period,
+        position=_setting(rows, "position"),
+        bins=_setting(rows, "bins"),
+        about=_setting(rows, "about"),
+        held_out=_setting(rows, "share"),
+    )
+    if has_pairs:
+        _add_pairs(contents, rows)
+        return contents
+
+    separator = rows[0].separator if rows else ","
+    has_prompts = "prompt" in keys
+    contents.axes = _axes(rows, axes)
+    _settle_value_column(rows, value, contents, has_prompts)
+    listed = _listed(rows) if values is None else [_as_label(item) for item in values]
+    if not listed and not has_prompts and "value" not in keys:
+        listed = _column(rows, "subject")  # The keys of `coordinates` list the values.
+    used = [row.cells["value"] for row in rows if "value" in row.cells]
+    if len({*listed, *used}) < 2 or not (has_prompts or "template" in keys):
+        raise ValueError("it needs prompts or templates, and at least two values.")
+    labels = read_labels(
+        used,
+        listed,
+        separator=separator,
+        fill_templates=not has_prompts,
+        are_spoken=contents.kind == "prompts",
+    )
+
+    coordinates = _coordinates(rows, labels, contents.axes, separator)
+    contents.coordinates = coordinates or labels.places
+    contents.answers = _facts_of_values(rows, labels, "answers")
+    if contents.kind == "texts":
+        contents.instructions = _facts_of_values(rows, labels, "instruction")
+    contents.values = list(labels.values)
+    contents.domain = domain or _setting(rows, "domain") or _default_domain(contents, labels)
+    if coordinates and not isinstance(next(iter(coordinates.values())), tuple):
+        contents.values.sort(key=lambda value: coordinates.get(value, 0))
+
+    if not has_prompts:
+        _add_templates(contents, rows)
+        return contents
+    _add_prompts(contents, rows, labels)
+    is_declared = listed or contents.coordinates or contents.answers
+    # Texts come in no particular order, so the order in which their labels appear means nothing.
+    is_unordered = contents.kind == "texts" and not labels.is_ordered
+    if not is_declared and (is_unordered or _are_continuous(contents)):
+        contents.values = None
+    return contents
+
+
+def _column(rows: list[Row], key: str) -> list[Any]:
+    """The distinct cells under a key, in order."""
+    cells = {repr(row.cells[key]): row.cells[key] for row in rows if key in row.cells}
+    return list(cells.values())
+
+
+def _setting(rows: list[Row], key: str) -> Any:
+    """What the file says of the whole concept. A table may repeat it on any of its rows."""
+    given = _column(rows, key)
+    if len(given) > 1:
+        raise ValueError(f"it gives more than one {key}: {given[0]!r} and {given[1]!r}.")
+    return given[0] if given else None
+
+
+def _name(rows: list[Row]) -> str | None:
+    """A column of many names is the user's own, and not the concept's name."""
+    names = _column(rows, "name")
+    return names[0] if len(names) == 1 else None
+
+
+def _kind(rows: list[Row]) -> str | None:
+    """As with a name, a column of many kinds is the user's own."""
+    kinds = _column(rows, "kind")
+    if len(kinds) == 1 and kinds[0] not in ("prompts", "texts"):
+        raise ValueError(f"kind is prompts or texts, not {kinds[0]!r}.")
+    return kinds[0] if len(kinds) == 1 else None
+
+
+def _is_chat(cell: Any) -> bool:
+    return isinstance(cell, list) and any(isinstance(part, dict) for part in cell)
+
+
+def _as_label(value: Value) -> Label:
+    return tuple(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def _axes(rows: list[Row], named: Sequence[str] | None) -> Sequence[str]:
+    """The names of the axes. Columns with those names hold the coordinates."""
+    axes = _setting(rows, "axes") if named is None else named
+    extras = {name for row in rows for name in row.extras}
+    if axes is not None:
+        axes = [axes] if isinstance(axes, str) else list(axes)
+        missing = [axis for axis in axes if plain_key(axis) not in extras]
+        if named and missing and not _column(rows, "coordinate"):
+            raise ValueError(f"it has no column {missing[0]!r} of coordinates.")
+        return axes
+    labels = _column(rows, "value")
+    if _column(rows, "coordinate") or any(numerals.is_number(str(label)) for label in labels):
+        return ()
+    fixed = [name for name in sorted(extras) if _is_number_for_each_value(rows, name)]
+    for usual in _USUAL_AXES:
+        if set(usual) <= set(fixed):
+            return usual
+    labelled_rows = sum("value" in row.cells for row in rows)
+    if len(fixed) > 1 and labelled_rows > len(labels) > 2:
+        raise ValueError(
+            f"the columns {fixed} look like coordinates. Say so with axes={fixed}, or pass "
+            "axes=[] to ignore them."
+        )
+    return ()
+
+
+def _is_number_for_each_value(rows: list[Row], column: str) -> bool:
+    """Whether a column of the user's own holds a number that depends on the value alone."""
+    number_of: dict[Label | None, str] = {}
+    for row in rows:
+        if column in row.extras:
+            cell = str(row.extras[column]).strip()
+            if not numerals.is_number(cell):
+                return False
+            if "value" in row.cells and number_of.setdefault(row.cells["value"], cell) != cell:
+                return False
+    return len(set(number_of.values())) != 1
+
+
+def _settle_value_column(
+    rows: list[Row], named: str | None, contents: Contents, has_prompts: bool
+) -> None:
+    """Where no column is called `value`, move the one that must be meant under that key."""
+    if not has_prompts or any("value" in row.cells for row in rows):
+        return
+    extras = list(dict.fromkeys(name for row in rows for name in row.extras))
+    extras = [name for name in extras if name not in ("", "id", "index")]
+    axes = [plain_key(axis) for axis in contents.axes]
+    for row in rows:
+        if "prompt" not in row.cells or named:
+            continue
+        if "values" in row.cells:
+            row.cells["value"] = row.cells.pop("values")
+        elif axes and set(axes) <= row.extras.keys():  # Each example is rated on every axis.
+            row.cells["value"] = tuple(str(row.extras.pop(axis)).strip() for axis in axes)
+        elif contents.kind == "texts" and len(extras) == 1 and extras[0] in row.extras:
+            row.cells["value"] = str(row.extras.pop(extras[0])).strip()
+    if not any("value" in row.cells for row in rows):
+        raise ValueError(
+            f"it has no column {named or 'value'!r}. Name one of {extras} with value=. "
+            'If the rows are rated texts, also pass kind="texts".'
+        )
+
+
+def _listed(rows: list[Row]) -> list[Label]:
+    times = Counter(row.cells["values"] for row in rows if "values" in row.cells)
+    # Each record may repeat the whole list, so only a value that outnumbers another is a repeat.
+    if len(set(times.values())) > 1:
+        raise ValueError(f"the value {times.most_common(1)[0][0]!r} is listed twice.")
+    return list(times)
+
+
+def _subject(row: Row, labels: Labels) -> Value:
+    """The value that a row's coordinate, answers or instruction belong to."""
+    for key in ("subject", "value", "values"):
+        if key in row.cells:
+            if row.cells[key] not in labels.value_of:
+                raise ValueError(f"{row.where} is given, but that is not one of the values.")
+            return labels.value_of[row.cells[key]]
+    raise ValueError(f"{row.where} has no value.")
+
+
+def _facts_of_values(rows: list[Row], labels: Labels, key: str) -> dict[Value, Any] | None:
+    facts: dict[Value, Any] = {}
+    for row in rows:
+        if key in row.cells:
+            value, fact = _subject(row, labels), row.cells[key]
+            if facts.setdefault(value, fact) != fact:
+                raise ValueError(
+                    f"{row.where} gives {value!r} the {key} {fact!r}, "
+                    f"and an earlier row {facts[value]!r}."
+                )
+    return facts or None
+
+
+def _coordinates(
+    rows: list[Row], labels: Labels, axes: Sequence[str], separator: str
+) -> dict[Value, Any] | None:
+    """Each value's place, from a `coordinate` column or from a column for each axis."""
+    typed: list[tuple[Row, tuple[str, ...]]] = []
+    for row in rows:
+        cell = row.cells.get("coordinate")
+        if cell is None and any(plain_key(axis) in row.extras for axis in axes):
+            cell = tuple(str(row.extras.get(plain_key(axis), "")).strip() for axis in axes)
+        if cell is not None:
+            typed.append((row, cell if isinstance(cell, tuple) else (cell,)))
+    for row, parts in typed:
+        if not all(map(numerals.is_number, parts)):
+            raise ValueError(f"{row.where}: a coordinate must be a number, not {parts}.")
+    numbers = read_numbers([part for _, parts in typed for part in parts], separator)
+
+    places: dict[Value, Any] = {}
+    for row, parts in typed:
+        value = _subject(row, labels)
+        place = tuple(numbers[part] for part in parts) if len(parts) > 1 else numbers[parts[0]]
+        if places.setdefault(value, place) != place:
+            raise ValueError(
+                f"{row.where} puts {value!r} at the coordinate {place}, "
+                f"and an earlier row at {places[value]}."
+            )
+    if len({len(parts) for _, parts in typed}) > 1:
+        raise ValueError("its coordinates do not all have the same number of axes.")
+    return places or None
+
+
+def _default_domain(contents: Contents, labels: Labels) -> str | tuple[str, ...]:
+    some_place = next(iter((contents.coordinates or {}).values()), labels.values[0])
+    if isinstance(some_place, tuple):
+        return ("line",) * len(some_place)
+    return "circle" if labels.is_cycle else "line"
+
+
+def _are_continuous(contents: Contents) -> bool:
+    """Unlisted numbers are measurements, unless a circle needs them listed to find its period."""
+    if contents.domain == "categories" or not all(map(is_numeric, contents.values or ())):
+        return False
+    return contents.kind == "texts" or "circle" not in contents.domain or bool(contents.period)
+
+
+def _marked_rows(rows: list[Row]) -> list[bool] | None:
+    """Whether each row is held out. None if no row is marked either way."""
+    if not any(row.cells.get("held_out") for row in rows):
+        return None
+    return [row.cells.get("held_out", False) for row in rows]
+
+
+def _add_prompts(contents: Contents, rows: list[Row], labels: Labels) -> None:
+    for row in rows:
+        if ("prompt" in row.cells) != ("value" in row.cells):
+            missing = "value" if "prompt" in row.cells else "prompt"
+            raise ValueError(f"{row.where} has no {missing}.")
+        if row.cells.keys() == {"template", "held_out"}:
+            raise ValueError(f"{row.where} must have a prompt and a value, as the examples do.")
+    rows = [row for row in rows if "prompt" in row.cells]
+    contents.examples = [(row.cells["prompt"], labels.value_of[row.cells["value"]]) for row in rows]
+    contents.held_out = _marked_rows(rows) or contents.held_out
+
+    # Without a group column, prompts that differ only in their values are one template's.
+    blank = templates.blanker([value for value in labels.values if isinstance(value, str)] or ["_"])
+    for row in rows:
+        prompt = row.cells["prompt"]
+        is_template = contents.kind == "prompts" and isinstance(prompt, str)
+        implied = blank(prompt) if is_template else repr(prompt)
+        contents.groups.append(row.cells.get("group") or row.cells.get("template") or implied)
+
+
+def _add_templates(contents: Contents, rows: list[Row]) -> None:
+    """On a line the first values have nothing before them, so they serve only as cues."""
+    is_held_out: dict[str, bool] = defaultdict(bool)
+    for row in rows:
+        if "template" in row.cells:
+            is_held_out[row.cells["template"]] |= row.cells.get("held_out", False)
+    values = contents.values or []
+    limits.count("its number of prompts", len(is_held_out) * len(values), 1, limits.EXAMPLES)
+
+    first_answer = {template: templates.reach(template) for template in is_held_out}
+    if contents.domain in ("circle", ("circle",)):
+        first_answer = dict.fromkeys(is_held_out, 0)
+    fitted = [first for template, first in first_answer.items() if not is_held_out[template]]
+    first_value = min(fitted, default=0)
+    contents.values = values[first_value:]
+
+    for template, first in first_answer.items():
+        for answer in range(max(first, first_value), len(values)):
+            contents.examples.append((templates.filled(template, values, answer), values[answer]))
+            contents.groups.append(template)
+    if any(is_held_out.values()):
+        contents.held_out = [is_held_out[str(template)] for template in contents.groups]
+
+
+def _add_pairs(contents: Contents, rows: list[Row]) -> None:
+    rows = [row for row in rows if row.cells.keys() & {"positive", "negative"}]
+    for row in rows:
+        if not {"positive", "negative"} <= row.cells.keys():
+            raise ValueError(f"{row.where} has only one side of its pair.")
+        positive, negative = pair_sides({"question": row.extras.get("question"), **row.cells})
+        contents.examples += [(positive, "positive"), (negative, "negative")]
+    contents.coordinates = dict(PAIR_VALUES)
+    contents.groups = [row.cells.get("group", row.where) for row in rows for _ in PAIR_VALUES]
+    if marked := _marked_rows(rows):
+        contents.held_out = [flag for flag in marked for _ in PAIR_VALUES]
