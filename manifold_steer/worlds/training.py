@@ -74,7 +74,7 @@ def mountain_car(
             for loss in _train(model, recipe, seed):
                 bar.set_postfix(loss=f"{loss:.2f}", refresh=False)
                 bar.update()
-        with replacing(path) as temporary:
+        with replacing(path, any_file=True) as temporary:
             save_file(model.state_dict(), temporary)
     return model.eval()
 

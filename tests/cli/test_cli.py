@@ -1,6 +1,9 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import small
@@ -58,7 +61,9 @@ def test_compare_and_scan_write_their_pages(folder, tmp_path, capsys):
         (["--concept", "none.csv"], "no file none.csv"),
         (["--layer", "7"], "no layer 7. It has 0 to 2"),
         (["--manifold", "sizes.yaml"], "not a saved manifold"),
-        (["--out", "sizes.yaml"], "must end in"),
+        (["--out", "result.yaml"], "must end in"),
+        (["--out", "sizes.yaml/x.html", "--layer", "7"], "sizes.yaml is a file"),
+        (["--value", "stars"], "--value is for a concept from a file"),
         (["--waypoints", "100000"], "limit is 10,000"),
     ],
 )
@@ -66,6 +71,71 @@ def test_an_error_is_one_message_and_writes_nothing(folder, tmp_path, arguments,
     with pytest.raises(SystemExit, match=message):
         main(["compare", "--model", folder, *arguments])
     assert [file.name for file in tmp_path.iterdir()] == ["sizes.yaml"]
+
+
+def test_a_files_columns_can_be_named(folder, tmp_path):
+    places = {"a": "0,0", "b": "0,1", "c": "2,0"}
+    rows = [f"{word} {town},{town},{at}" for word in ("in", "to") for town, at in places.items()]
+    (tmp_path / "towns.csv").write_text("\n".join(["line,town,north,east", *rows]))
+    command = ["fit", folder, "towns.csv", "--layer", "1", "--text", "line"]
+    with pytest.raises(SystemExit, match=r"with --value\. .* pass --kind texts"):
+        main(command)
+    with pytest.raises(SystemExit, match="Say so with --axes north,east"):
+        main([*command, "--value", "town"])
+    main([*command, "--value", "town", "--axes", "north,east", "--domain", "line,line"])
+    assert ms.load("towns.safetensors").space.coordinate("c").tolist() == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("command", "suffix"),
+    [
+        ("fit --layer 1", "safetensors"),
+        ("compare --layer 1 --pairs 1 --waypoints 2", "csv"),
+        ("compare --layer 1 --pairs 1 --waypoints 2", "json"),
+        ("scan", "csv"),
+        ("scan", "html"),
+    ],
+)
+def test_a_command_replaces_its_own_earlier_output(folder, command, suffix):
+    out = Path(f"result.{suffix}")
+    arguments = [*command.split(), folder, "sizes.yaml", "--out", str(out)]
+    main(arguments)
+    os.utime(out, (0, 0))
+    main(arguments)
+    assert out.stat().st_mtime > 0
+
+
+def test_the_users_files_are_refused_as_output_before_the_work(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "c.csv").write_text("prompt,value\nx,a\ny,b")
+    (tmp_path / "sweep.csv").write_text("date,load\n2024-01-01,1")
+    files = [*tmp_path.iterdir(), *Path(folder).iterdir()]
+    before = [file.read_bytes() for file in files]
+    for arguments, message in [
+        (["compare", "never/loaded", str(tmp_path / "c.csv"), "--out=~/c.csv"], "concept's own"),
+        (["compare", "never/loaded", "--out", "c.csv"], "left as it is"),
+        (["fit", "never/loaded", "--out", f"{folder}/model.safetensors"], "left as it is"),
+        (["scan", "never/loaded", "--out", f"{folder}/config.json"], "left as it is"),
+        (["sweep", "never/loaded"], "sweep.csv exists"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            main(arguments)
+    assert [file.read_bytes() for file in files] == before
+
+
+def test_a_truncated_model_is_one_line(folder):
+    weights = Path(shutil.copytree(folder, "truncated")) / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1000])
+    with pytest.raises(SystemExit, match=r"^manifold-steer: Cannot load the model 'truncated'.*$"):
+        main(["fit", "truncated", "--layer", "1"])
+
+
+@pytest.mark.slow
+def test_no_progress_bar_goes_into_a_pipe(folder, monkeypatch):
+    monkeypatch.delenv("HF_HUB_DISABLE_PROGRESS_BARS", raising=False)
+    code = f"from manifold_steer.cli.commands import main; main(['fit', {folder!r}, '--layer=1'])"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    assert b"Wrote" in result.stdout and b"%|" not in result.stderr
 
 
 @pytest.mark.parametrize(

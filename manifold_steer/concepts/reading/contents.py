@@ -138,6 +138,11 @@ def _column(rows: list[Row], key: str) -> list[Any]:
     return list(cells.values())
 
 
+def _extra_columns(rows: list[Row]) -> list[str]:
+    """The names of the columns that are the user's own."""
+    return list(dict.fromkeys(name for row in rows for name in row.extras))
+
+
 def _setting(rows: list[Row], key: str) -> Any:
     """What the file says of the whole concept. A table may repeat it on any of its rows."""
     given = _column(rows, key)
@@ -171,7 +176,7 @@ def _as_label(value: Value) -> Label:
 def _axes(rows: list[Row], named: Sequence[str] | None) -> Sequence[str]:
     """The names of the axes. Columns with those names hold the coordinates."""
     axes = _setting(rows, "axes") if named is None else named
-    extras = {name for row in rows for name in row.extras}
+    extras = _extra_columns(rows)
     if axes is not None:
         axes = [axes] if isinstance(axes, str) else list(axes)
         missing = [axis for axis in axes if plain_key(axis) not in extras]
@@ -181,7 +186,7 @@ def _axes(rows: list[Row], named: Sequence[str] | None) -> Sequence[str]:
     labels = _column(rows, "value")
     if _column(rows, "coordinate") or any(numerals.is_number(str(label)) for label in labels):
         return ()
-    fixed = [name for name in sorted(extras) if _is_number_for_each_value(rows, name)]
+    fixed = [name for name in extras if _is_number_for_each_value(rows, name)]
     for usual in _USUAL_AXES:
         if set(usual) <= set(fixed):
             return usual
@@ -213,8 +218,7 @@ def _settle_value_column(
     """Where no column is called `value`, move the one that must be meant under that key."""
     if not has_prompts or any("value" in row.cells for row in rows):
         return
-    extras = list(dict.fromkeys(name for row in rows for name in row.extras))
-    extras = [name for name in extras if name not in ("", "id", "index")]
+    extras = [name for name in _extra_columns(rows) if name not in ("", "id", "index")]
     axes = [plain_key(axis) for axis in contents.axes]
     for row in rows:
         if "prompt" not in row.cells or named:

@@ -1,0 +1,44 @@
+"""`manifold-steer compare`."""
+
+from pathlib import Path
+
+import manifold_steer as ms
+from manifold_steer import limits
+from manifold_steer.cli.job import DEFAULT_JOB, Job
+from manifold_steer.cli.output import RESULT_SUFFIXES, show_and_save
+
+
+def compare(
+    job: Job = DEFAULT_JOB,
+    *,
+    layer: int | None = None,
+    manifold: Path | None = None,
+    pairs: int = 21,
+    waypoints: int = 50,
+    out: Path | None = None,
+) -> None:
+    """Test the manifold against the straight line: print the table and write the page.
+
+    Args:
+        layer: The block whose output is steered. By default a scan picks it.
+        manifold: A file from `fit`, to use in place of a concept and a layer.
+        pairs: How many pairs of values to steer between.
+        waypoints: How many points to test on each path.
+        out: An .html, .json or .csv file. By default CONCEPT.html.
+    """
+    if manifold and (layer is not None or job.concept != DEFAULT_JOB.concept or job.file_options):
+        raise ValueError("A saved manifold has its own concept and layer, so give neither.")
+    limits.count("pairs", pairs, 1)
+    limits.count("waypoints", waypoints, 2, limits.WAYPOINTS)
+    if manifold and not out:
+        out = Path(f"{manifold.stem}.html")
+    path = job.output(out, *RESULT_SUFFIXES)
+
+    source = ms.load(manifold) if manifold else job.load_concept()
+    if not source.held_out:
+        raise ValueError(
+            "Nothing is held out to score. Give at least two templates that cover every value."
+        )
+    model = job.load_model()
+    fitted = ms.fit(model, source, layer) if isinstance(source, ms.Concept) else source
+    show_and_save(ms.compare(model, fitted, pairs=pairs, waypoints=waypoints), path)

@@ -1,0 +1,22 @@
+"""`manifold-steer fit`."""
+
+from pathlib import Path
+
+import manifold_steer as ms
+from manifold_steer.cli.job import DEFAULT_JOB, Job
+from manifold_steer.cli.output import show_and_save
+
+
+def fit(
+    job: Job = DEFAULT_JOB, *, layer: int | None = None, rank: int = 64, out: Path | None = None
+) -> None:
+    """Fit a manifold and save it.
+
+    Args:
+        layer: The block whose output is fitted. By default a scan picks it.
+        rank: The most principal components to keep.
+        out: A .safetensors file. By default CONCEPT.safetensors.
+    """
+    path = job.output(out, ".safetensors")
+    concept = job.load_concept()
+    show_and_save(ms.fit(job.load_model(), concept, layer, rank), path)
