@@ -1,56 +1,56 @@
-"""Each point's nearest others in a square matrix of distances, and the graphs that join them."""
+"""Each point's nearest neighbours, and the graphs that join them.
 
-from collections.abc import Sequence
-from typing import Any
+The graphs have 32-bit indices, the only ones that SciPy's searches take before version 1.15.
+"""
+
+from typing import TypedDict
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from manifold_steer.geometry.points import Array, Index, blocks
+from manifold_steer.geometry.points import Array, Index
 
 
-def nearest(distances: Array, k: int) -> Index:
-    """Each point's k nearest others, nearest first, `[point, k]`."""
-    found = []
-    for rows in blocks(*distances.shape):
-        block = without_self(distances, rows)
-        near = block.argpartition(k - 1)[:, :k]
-        found.append(np.take_along_axis(near, np.take_along_axis(block, near, 1).argsort(), 1))
-    return np.concatenate(found)
+class Connectivity(TypedDict):
+    connected: bool
+    graph_pieces: int
+    finite_pair_fraction: float
 
 
-def without_self(distances: Array, rows: slice) -> Array:
-    block = distances[rows].copy()
-    np.fill_diagonal(block[:, rows], np.inf)
-    return block
+def nearest(to_others: Array, count: int) -> Index:
+    """The columns `[row, count]` of each row's smallest distances, nearest first."""
+    unsorted = to_others.argpartition(count - 1)[:, :count]
+    by_distance = np.take_along_axis(to_others, unsorted, axis=1).argsort()
+    return np.take_along_axis(unsorted, by_distance, axis=1)
 
 
-def graphs(near: Index, lengths: Array, ks: Sequence[int]) -> dict[int, csr_array]:
-    """For each k, edges from each point to the first k of `[point, neighbour]`, read as undirected.
+def neighbour_graph(neighbours: Index, lengths: Array, k: int) -> csr_array:
+    """Edges from each point to the first k of its neighbours `[point, neighbour]`.
 
-    They are left one-sided because sparse arithmetic would drop the edges of length zero.
+    Read it as undirected. It is left one-sided because making it symmetric by sparse arithmetic
+    would drop the edges of length zero.
     """
-    n, found = len(near), {}
-    for k in ks:
-        ends = near[:, :k].astype(np.int32)
-        starts = np.arange(n + 1, dtype=np.int32) * ends.shape[1]
-        found[k] = csr_array((lengths[:, :k].ravel(), ends.ravel(), starts), shape=(n, n))
-    return found
+    count = len(neighbours)
+    heads = neighbours[:, :k].astype(np.int32)
+    row_starts = np.arange(count + 1, dtype=np.int32) * heads.shape[1]
+    return csr_array((lengths[:, :k].ravel(), heads.ravel(), row_starts), shape=(count, count))
 
 
-def reach_graph(linear: Array, k: int, reach: float) -> csr_array:
-    """Join each point, both ways, to its k nearest and to any within reach."""
-    near = linear <= np.maximum(np.partition(linear, k)[:, k : k + 1], reach)
-    edges = np.nonzero(near | near.T)
-    return csr_array((linear[edges], np.array(edges, dtype=np.int32)), shape=linear.shape)
+def reach_graph(distances: Array, k: int, reach: float) -> csr_array:
+    """Join each point, both ways, to its k nearest and to any others within reach."""
+    kth_distance = np.partition(distances, k)[:, k, None]
+    is_near = distances <= np.maximum(kth_distance, reach)
+    edges = np.nonzero(is_near | is_near.T)
+    return csr_array((distances[edges], np.array(edges, dtype=np.int32)), shape=distances.shape)
 
 
-def connectivity(graph: csr_array) -> dict[str, Any]:
-    pieces, labels = connected_components(graph, directed=False)
-    sizes, n = np.bincount(labels), len(labels)
+def connectivity(graph: csr_array) -> Connectivity:
+    """How many pieces a graph has, and the share of pairs of points that lie in the same one."""
+    pieces, piece_of_point = connected_components(graph, directed=False)
+    sizes, count = np.bincount(piece_of_point), len(piece_of_point)
     return {
         "connected": bool(pieces == 1),
         "graph_pieces": int(pieces),
-        "finite_pair_fraction": float(sizes @ (sizes - 1) / (n * (n - 1))),
+        "finite_pair_fraction": float(sizes @ (sizes - 1) / (count * (count - 1))),
     }

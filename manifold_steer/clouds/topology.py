@@ -7,59 +7,92 @@ name a shape, which stands only if coordinates of that shape reproduce the cloud
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from ripser import ripser
-from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist, squareform
 
-from manifold_steer.clouds import charts
+from manifold_steer.clouds.charts import PRIME, Chart, Loop, exist_together, extend, make_chart
 from manifold_steer.clouds.neighbours import reach_graph
+from manifold_steer.clouds.pieces import GAP, STRAY, find_pieces
 from manifold_steer.geometry.points import (
     COLLAPSE,
     Array,
     Data,
-    Index,
     as_rows,
     principal,
     relative_spread,
 )
 from manifold_steer.geometry.scaling import gram
 
-FEWEST, SAMPLE, LANDMARKS, NEIGHBOURS = 24, 1500, 250, 12
+Topology = Literal["line", "curve", "circle", "sheet", "cylinder", "torus", "components", "none"]
+Evidence = dict[str, Any]
 
-GAP = 2.0
-"""A gap between pieces is this many times the widest gap within one."""
+FEWEST_POINTS = 24
+SAMPLE_SIZE = 1500
+"""The shape is read from at most this many points."""
+LANDMARKS = 250
+"""Loops and coordinates are found among at most this many of them."""
+NEIGHBOURS = 12
+SPARSE_NEIGHBOURS = (6, 3)
+"""Tried in turn if the usual graph shows no curve."""
+
 THICK = 0.2
 """A local direction counts if it has this share of the variance of the first."""
-LOOP = 1.0
+LASTING = 1.0
 """A loop is a candidate if it lives this many times the spacing of the landmarks."""
 BENT = 0.08
-"""A curve strays from its main axis by this share of its spread along it."""
-FIT, TORUS_FIT, CLEAN_FIT = 0.9, 0.75, 0.99
-"""The least correlation of distance in the coordinates with distance along the cloud.
+"""A curve strays from its main axis by more than this share of its spread along it."""
 
-A doughnut is longer round its outside than its inside, which no flat coordinates reproduce.
-"""
+FIT = 0.9
+"""The least correlation of distance in the coordinates with distance along the cloud."""
+TORUS_FIT = 0.75
+"""A doughnut is longer round its outside than its inside, which no flat coordinates reproduce."""
+SPARSE_FIT = 0.99
+"""A sparse graph is believed only if it shows a curve as clean as this."""
 
-_NAMES = {(1, 0): "curve", (1, 1): "circle", (2, 0): "sheet", (2, 1): "cylinder", (2, 2): "torus"}
+_MOST_LOOPS_TRIED = 3
+_SPACING_NEIGHBOUR = 6
+"""The spacing of the landmarks is the usual distance to this neighbour."""
+_PATCHES_ACROSS = 8
+"""A patch, or a point's neighbours in the graph, hold at most one in this many of the points."""
+_SMALLEST_PATCH = 8
+_SPECTRUM_LENGTH = 6
+_STRETCHES = 8
+
+_BY_DIMENSION_AND_LOOPS: dict[tuple[int, int], Topology] = {
+    (1, 0): "curve",
+    (1, 1): "circle",
+    (2, 0): "sheet",
+    (2, 1): "cylinder",
+    (2, 2): "torus",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Discovery:
-    topology: str
-    """line, curve, circle, sheet, cylinder, torus, components or none."""
+    """What `ms.discover` found.
+
+    Attributes:
+        topology: The shape's name. It is "components" for separate pieces, and "none" for a cloud
+            that has none of the known shapes.
+        coordinates: Each point's place, `[point, axis]`, with circles first. For "components" it
+            is the number of the point's piece, and for "none" there is no axis.
+        reason: Why this is the answer, in a few words.
+        evidence: The measurements behind it, which docs/scores.md lists.
+        domain, period: As `Concept` and `score` take them. The domain is None for "components"
+            and "none".
+    """
+
+    topology: Topology
     coordinates: Array
-    """`[point, axis]`, circles first. Components have their piece's number; none has no axis."""
     reason: str
-    evidence: dict[str, Any]
-    """The measurements taken before the answer was settled; see docs/scores.md."""
+    evidence: Evidence
     domain: str | tuple[str, ...] | None = None
-    """With `period`, as `Concept` and `score` take it; None for components and none."""
     period: float | None = None
 
     def __repr__(self) -> str:
@@ -69,137 +102,175 @@ class Discovery:
 def discover(
     points: Data, *, rank: int = 64, seed: int = 0, collapse_below: float = COLLAPSE
 ) -> Discovery:
-    """Name the shape of `[point, width]`, and give each point its place on it.
+    """Name the shape of a cloud of points, and give each point its place on it.
 
-    Angles are in radians. Lengths are in the units of one radian round the longest loop, or run
-    from 0 to 1 if there is no loop. Origins and directions are arbitrary. `seed` picks the points
-    that stand in for a large cloud.
+    Args:
+        points: `[point, width]`, as a tensor or an array. It takes 24 distinct points to find a
+            curve, and hundreds to find a surface.
+        rank: Wider points are reduced to this many principal components.
+        seed: Picks the 1,500 points that stand in for a larger cloud.
+        collapse_below: A cloud whose relative spread is no more than this has no shape.
+
+    Returns:
+        The shape, the coordinates and the evidence. Angles are in radians. Lengths run from 0 to 1
+        if there is no loop, and are otherwise in radians of the longest loop. Origins and
+        directions are arbitrary.
+
+    Example:
+        >>> points, _ = ms.signals.shape("cylinder")
+        >>> found = ms.discover(points)
+        >>> found.topology, found.domain
+        ('cylinder', ('circle', 'line'))
     """
-    x = as_rows(points, "points")
-    evidence: dict[str, Any] = {"relative_spread": relative_spread(x)}
-    if len(x) >= FEWEST and evidence["relative_spread"] <= collapse_below:
-        return Discovery("none", x[:, :0], "the cloud is collapsed to a point", evidence)
-    distinct = np.unique(x, axis=0)
-    if len(distinct) < FEWEST:
-        raise ValueError(f"discover needs {FEWEST} distinct points, but got {len(distinct)}.")
-    sample, x = principal(np.random.default_rng(seed).permutation(distinct)[:SAMPLE], rank, x)
+    points = as_rows(points, "points")
+    evidence: Evidence = {"relative_spread": relative_spread(points)}
+    if len(points) >= FEWEST_POINTS and evidence["relative_spread"] <= collapse_below:
+        return _no_shape(points, "the cloud is collapsed to a point", evidence)
+    distinct = np.unique(points, axis=0)
+    if len(distinct) < FEWEST_POINTS:
+        raise ValueError(
+            f"discover needs {FEWEST_POINTS} distinct points, but got {len(distinct)}."
+        )
+    sample = np.random.default_rng(seed).permutation(distinct)[:SAMPLE_SIZE]
+    sample, points = principal(sample, rank, points)
 
-    pairs = pdist(sample)
-    labels, reach, gap = _pieces(pairs, radius=math.sqrt(sample.var(0).sum()))
-    kept, pieces = labels >= 0, int(labels.max()) + 1
-    sample, linear = sample[kept], squareform(pairs)[np.ix_(kept, kept)]
-    evidence |= {"pieces": pieces, "gap": gap}
-    if pieces > 1:
-        piece = labels[kept][KDTree(sample).query(x)[1], None].astype(float)
-        reason = f"{pieces} pieces, with gaps {gap:.1f} times any within them"
-        return Discovery("components", piece, reason, evidence)
+    pair_distances = pdist(sample)
+    pieces = find_pieces(sample, pair_distances)
+    evidence |= {"pieces": pieces.number, "gap": pieces.gap_ratio}
+    kept = pieces.piece_of_point != STRAY
+    sample = sample[kept]
+    if pieces.number > 1:
+        _, nearest_in_sample = KDTree(sample).query(points)
+        piece_numbers = pieces.piece_of_point[kept][nearest_in_sample, None].astype(float)
+        reason = f"{pieces.number} pieces, with gaps {pieces.gap_ratio:.1f} times any within them"
+        return Discovery("components", piece_numbers, reason, evidence)
 
-    def survey(k: int, most: int) -> Discovery:
-        graph = reach_graph(linear, k, GAP * reach)
-        return _survey(x, sample, graph, most, evidence | {"neighbours": k})
+    distances = squareform(pair_distances)[np.ix_(kept, kept)]
 
-    found = survey(min(NEIGHBOURS, len(sample) // 8), most=2)
-    # A graph wide enough to span a noisy surface also joins the turns of a coiled curve, such
-    # as a forecaster's phase circle. A sparse graph is believed only if it shows a clean curve.
-    if found.topology not in ("line", "curve", "circle"):
-        for k in (6, 3):
-            fine = survey(k, most=1)
-            if fine.topology != "none" and fine.evidence["fit"] >= CLEAN_FIT:
-                return fine
+    def shape_with(neighbours: int, most_dimensions: int) -> Discovery:
+        graph = reach_graph(distances, neighbours, reach=GAP * pieces.widest_gap_within)
+        so_far = evidence | {"neighbours": neighbours}
+        return _shape_of_graph(graph, sample, points, most_dimensions, so_far)
+
+    found = shape_with(min(NEIGHBOURS, len(sample) // _PATCHES_ACROSS), most_dimensions=2)
+    if found.topology in ("line", "curve", "circle"):
+        return found
+    # A graph wide enough to span a noisy surface also joins the turns of a coiled curve, such as
+    # a forecaster's phase circle.
+    for neighbours in SPARSE_NEIGHBOURS:
+        curve = shape_with(neighbours, most_dimensions=1)
+        if curve.topology != "none" and curve.evidence["fit"] >= SPARSE_FIT:
+            return curve
     return found
 
 
-def _survey(
-    x: Array, sample: Array, graph: csr_array, most: int, evidence: dict[str, Any]
+def _shape_of_graph(
+    graph: csr_array, sample: Array, points: Array, most_dimensions: int, evidence: Evidence
 ) -> Discovery:
-    """The shape of at most `most` dimensions that one graph on the sample shows."""
+    """The shape that one graph on the sample shows. It adds what it measures to `evidence`."""
+    landmarks, geodesic = _landmarks(graph)
+    spectrum = _local_spectrum(geodesic)
+    dimension = int((spectrum > THICK).sum())
+    evidence |= {"spectrum": spectrum, "dimension": dimension}
+    if dimension > most_dimensions:
+        reason = f"the cloud is thick in more than {most_dimensions} directions"
+        return _no_shape(points, reason, evidence)
 
-    def none(reason: str) -> Discovery:
-        return Discovery("none", x[:, :0], reason, evidence)
+    loops, loop_evidence = _lasting_loops(geodesic)
+    evidence |= loop_evidence
+    if dimension == 1 and len(loops) > 1:
+        return _no_shape(points, "the curve has more than one loop", evidence)
 
-    marks, geodesic = _landmarks(graph)
-    evidence["spectrum"] = spectrum = _local_spectrum(geodesic)
-    evidence["dimension"] = dimension = int((spectrum > THICK).sum())
-    if dimension > most:
-        return none(f"the cloud is thick in more than {most} directions")
+    chart = _best_chart(geodesic, dimension, loops)
+    kinds = chart.domain.kinds
+    loop_count = kinds.count("circle")
+    evidence |= {"loops": loop_count, "fit": chart.fit, "local_fit": chart.local_fit}
+    topology = _BY_DIMENSION_AND_LOOPS[dimension, loop_count]
+    reason = f"dimension {dimension}, loops {loop_count}, coordinates fit at {chart.fit:.3f}"
+    if chart.fit < (TORUS_FIT if topology == "torus" else FIT):
+        return _no_shape(points, f"{reason}, too low for a {topology}", evidence)
 
-    homology = ripser(geodesic, distance_matrix=True, coeff=charts.PRIME, do_cocycles=True)
-    bars, cocycles = homology["dgms"][1], homology["cocycles"][1]
-    spacing = np.median(np.partition(geodesic, 6)[:, 6])
-    lives = np.diff(bars)[:, 0] / spacing
-    evidence |= {"diagram": bars, "lifetimes": np.sort(lives)[::-1]}
-    lasting = [i for i in lives.argsort()[::-1][:3] if lives[i] > LOOP]
-    if dimension == 1 and len(lasting) > 1:
-        return none("the curve has more than one loop")
-
-    # A hole that sampling left can outlast a torus's thin loop, but it makes a poor angle.
-    choices = [list(c) for n in range(dimension + 1) for c in itertools.combinations(lasting, n)]
-    tried = [
-        charts.chart(geodesic, dimension, [cocycles[i] for i in c], bars[c])
-        for c in choices
-        if not c or bars[c, 0].max() < bars[c, 1].min()
-    ]
-    chart = max(tried, key=lambda chart: chart.fit * chart.local_fit)
-    loops = chart.domain.kinds.count("circle")
-    evidence |= {"loops": loops, "fit": chart.fit, "local_fit": chart.local_fit}
-    name = _NAMES[dimension, loops]
-    reason = f"dimension {dimension}, loops {loops}, coordinates fit at {chart.fit:.3f}"
-    if chart.fit < (TORUS_FIT if name == "torus" else FIT):
-        return none(f"{reason}, too low for a {name}")
-
-    u = charts.extend(chart, sample[marks], x)
-    if name == "curve":
-        evidence["bend"] = _bend(x, u[:, 0])
-        name = "curve" if evidence["bend"] > BENT else "line"
-    if not loops:
-        u = (u - u.min(0)) / np.ptp(u, axis=0).max()
-    kinds = chart.domain.kinds if dimension > 1 else chart.domain.kinds[0]
-    return Discovery(name, u, reason, evidence, kinds, math.tau if loops else None)
+    coordinates = extend(chart, sample[landmarks], points)
+    if topology == "curve":
+        evidence["bend"] = _bend(points, coordinates[:, 0])
+        if evidence["bend"] <= BENT:
+            topology = "line"
+    if loop_count == 0:
+        coordinates = (coordinates - coordinates.min(axis=0)) / np.ptp(coordinates, axis=0).max()
+    return Discovery(
+        topology,
+        coordinates,
+        reason,
+        evidence,
+        domain=kinds if dimension > 1 else kinds[0],
+        period=math.tau if loop_count else None,
+    )
 
 
-def _pieces(pairs: Array, radius: float) -> tuple[Index, float, float]:
-    """Each point's piece (-1 for a stray), the widest gap within a piece, and the gap ratio."""
-    tree = linkage(pairs, "single")
-    n = len(tree) + 1
-    least = max(3, n // 50)
-    # Strays join the tree late, and would hide a real gap. Only merges of large groups count.
-    smaller = np.r_[np.ones(n), tree[:, 3]][tree[:, :2].astype(int)].min(1)
-    floor = np.quantile(tree[:, 2], 0.9)
-    gaps = np.r_[floor, np.maximum(tree[smaller >= least, 2], floor)]
-    # Random sampling leaves gaps along a curve too, but small ones against the whole cloud.
-    ratios = np.r_[np.where(gaps[1:] > 0.3 * radius, gaps[1:] / gaps[:-1], 1), 1]
-    within = gaps[ratios.argmax()] if ratios.max() > GAP else gaps[-1]
-    cluster = fcluster(tree, GAP * within, "distance")
-    large = np.bincount(cluster) >= least
-    labels = np.where(large, large.cumsum() - 1, -1)[cluster]
-    return labels, float(within), float(ratios.max())
+def _no_shape(points: Array, reason: str, evidence: Evidence) -> Discovery:
+    return Discovery("none", np.empty((len(points), 0)), reason, evidence)
 
 
 def _landmarks(graph: csr_array) -> tuple[list[int], Array]:
     """Points spread evenly by farthest-point sampling, and the shortest paths between them."""
-    marks: list[int] = []
-    paths, away = [], np.full(graph.shape[0], np.inf)
-    while len(marks) < LANDMARKS and away.any():
-        marks.append(int(away.argmax()))
-        paths.append(dijkstra(graph, indices=marks[-1]))
-        away = np.minimum(away, paths[-1])
-    return marks, np.array(paths)[:, marks]
+    landmarks: list[int] = []
+    from_landmarks = []
+    to_nearest_landmark = np.full(graph.shape[0], np.inf)
+    while len(landmarks) < LANDMARKS and to_nearest_landmark.any():
+        farthest = int(to_nearest_landmark.argmax())
+        landmarks.append(farthest)
+        from_landmarks.append(dijkstra(graph, indices=farthest))
+        to_nearest_landmark = np.minimum(to_nearest_landmark, from_landmarks[-1])
+    return landmarks, np.array(from_landmarks)[:, landmarks]
 
 
 def _local_spectrum(geodesic: Array) -> Array:
-    """The variance in each direction of a patch over that in its first; the median of patches.
+    """The variance in each direction of a patch over that in its first, as a median of patches.
 
     Distances along the cloud flatten a patch, so curvature does not pass for a dimension.
     """
+    patch_size = max(_SMALLEST_PATCH, len(geodesic) // _PATCHES_ACROSS)
     spectra = []
-    for patch in geodesic.argsort(1)[:, : max(8, len(geodesic) // 8)]:
-        values = np.linalg.eigvalsh(gram(geodesic[np.ix_(patch, patch)]))[::-1]
-        spectra.append(values[:6] / values[0])
-    return np.median(spectra, 0)
+    for patch in geodesic.argsort(axis=1)[:, :patch_size]:
+        variances = np.linalg.eigvalsh(gram(geodesic[np.ix_(patch, patch)]))[::-1]
+        spectra.append(variances[:_SPECTRUM_LENGTH] / variances[0])
+    return np.median(spectra, axis=0)
 
 
-def _bend(x: Array, along: Array) -> float:
-    """Spread off the main axis over spread along it, after averaging noise out of 8 stretches."""
-    means = np.array([x[part].mean(0) for part in np.array_split(along.argsort(), 8)])
-    spreads = np.linalg.svd(means - means.mean(0), compute_uv=False)
+def _lasting_loops(geodesic: Array) -> tuple[list[Loop], Evidence]:
+    """The few loops that outlive the gaps between landmarks, with the longest-lived first."""
+    cohomology = ripser(geodesic, distance_matrix=True, coeff=PRIME, do_cocycles=True)
+    diagram, cocycles = cohomology["dgms"][1], cohomology["cocycles"][1]
+    births, deaths = diagram.T
+    spacing = np.median(np.partition(geodesic, _SPACING_NEIGHBOUR)[:, _SPACING_NEIGHBOUR])
+    lifetimes = (deaths - births) / spacing
+    longest_first = lifetimes.argsort()[::-1]
+    loops = [
+        Loop(births[index], deaths[index], cocycles[index])
+        for index in longest_first[:_MOST_LOOPS_TRIED]
+        if lifetimes[index] > LASTING
+    ]
+    return loops, {"diagram": diagram, "lifetimes": lifetimes[longest_first]}
+
+
+def _best_chart(geodesic: Array, dimension: int, loops: list[Loop]) -> Chart:
+    """Try every set of loops as the angles, and keep the one that fits best.
+
+    A hole that sampling left can outlast a torus's thin loop, but it makes a poor angle.
+    """
+    charts = [
+        make_chart(geodesic, dimension, chosen)
+        for count in range(dimension + 1)
+        for chosen in itertools.combinations(loops, count)
+        if exist_together(chosen)
+    ]
+    return max(charts, key=lambda chart: chart.fit * chart.local_fit)
+
+
+def _bend(points: Array, along: Array) -> float:
+    """The spread off a curve's main axis, over the spread along it."""
+    # Averaging each stretch of the curve keeps noise from passing for a bend.
+    stretches = np.array_split(along.argsort(), _STRETCHES)
+    means = np.array([points[stretch].mean(axis=0) for stretch in stretches])
+    spreads = np.linalg.svd(means - means.mean(axis=0), compute_uv=False)
     return float(np.linalg.norm(spreads[1:]) / spreads[0])

@@ -13,6 +13,7 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import trustworthiness
 from sklearn.neighbors import kneighbors_graph
 
+from manifold_steer.clouds import distances
 from manifold_steer.clouds.correlation import ranks
 from manifold_steer.clouds.scores import score
 
@@ -195,3 +196,25 @@ def test_separated_components(rng):
 def test_bad_input(arguments, options, message):
     with pytest.raises(ValueError, match=message):
         score(*arguments, **options)
+
+
+@pytest.mark.parametrize(("domain", "period"), [("line", None), ("circle", 1)])
+def test_a_cloud_too_large_to_store_scores_as_a_stored_one(rng, monkeypatch, domain, period):
+    u = rng.random(1000)
+    x = np.c_[ring(math.tau * u), ring(2 * math.tau * u)] + rng.normal(0, 0.1, (1000, 4))
+    stored = score(x, u, domain, period, k=8)
+    monkeypatch.setattr(distances, "MOST_STORED", 500)
+    streamed = score(x, u, domain, period, k=8)
+
+    sampled = {key for key in stored if "_vs_" in key}
+    sampled |= {"stress_scaled", "geodesic_gain", "circular_order_score"}
+    for key in stored.keys() - {"graph_by_k"}:
+        tolerance = 0.005 if key in sampled else 1e-9
+        assert streamed[key] == pytest.approx(stored[key], abs=tolerance), key
+    assert streamed["stress_scaled"] != stored["stress_scaled"]
+
+
+def test_too_many_coordinates_are_refused():
+    u = np.arange(50_001)
+    with pytest.raises(ValueError, match="50,001 distinct coordinates, and the limit is 50,000"):
+        score(u, u)
