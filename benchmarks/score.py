@@ -66,7 +66,11 @@ def rows() -> Iterator[tuple[str, str, float, float]]:
 if __name__ == "__main__":
     for what, name, theirs, ours in rows():
         print(f"{what}: {ours:.3f} s; {name}: {theirs:.3f} s; ratio {ours / theirs:.2f}")
-    took = seconds(calls(10_000, "line")[1])
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-    print(f"10,000 points: {took:.0f} s, and the whole process peaks at {peak:.2f} GB")
+    # The peak only ever rises, and the larger cloud, whose pairs are sampled, needs less memory.
+    for count in (20_000, 10_000):
+        start = time.process_time()
+        calls(count, "line")[1]()
+        took = time.process_time() - start
+        unit = 1 if sys.platform == "darwin" else 1024
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+        print(f"{count:,} points: {took:.0f} s, and the whole process peaks at {peak:.2f} GB")
