@@ -11,6 +11,9 @@ from pathlib import Path
 
 from manifold_steer import limits
 
+SUMMARY_ROW = r"(?i)(?:grand |sub-?)?(?:totals?|sum|mean|average)\W*"
+"""The label of a row that a spreadsheet's user has added under the data."""
+
 _LINES_ABOVE_HEADER = 100  # how far down a header is looked for
 
 

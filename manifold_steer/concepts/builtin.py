@@ -11,6 +11,7 @@ from typing import Literal
 from manifold_steer.concepts.calendars import MONTHS, WEEKDAYS
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.templates import filled, reach
+from manifold_steer.concepts.values import Example
 
 Prompts = Literal["successor", "paper"]
 
@@ -112,43 +113,95 @@ _AGE_TEMPLATES = (
 
 
 def weekdays(prompts: Prompts = "successor", *, marked: bool = False) -> Concept:
-    """Monday to Sunday, on a circle. With `marked`, the site is the day named in the prompt."""
-    return _cycle("weekdays", "day", WEEKDAYS, _WEEKDAY_TEMPLATES, prompts, marked)
+    """Monday to Sunday, on a circle.
+
+    Args:
+        prompts: "successor" for 20 templates that invite the next day, or "paper" for the paper's
+            arithmetic questions, which small models cannot do.
+        marked: whether the site is the day named in the prompt, and not the last token.
+
+    Returns:
+        The concept, with every fourth template held out.
+
+    Example:
+        >>> ms.concepts.weekdays().examples[1]
+        ('Today is Monday. Tomorrow is', 'Tuesday')
+    """
+    return _cycle(WEEKDAYS, _WEEKDAY_TEMPLATES, prompts, marked, name="weekdays", unit="day")
 
 
 def months(prompts: Prompts = "successor", *, marked: bool = False) -> Concept:
-    """January to December, on a circle. With `marked`, the site is the month in the prompt."""
-    return _cycle("months", "month", MONTHS, _MONTH_TEMPLATES, prompts, marked)
+    """January to December, on a circle.
+
+    Args:
+        prompts: "successor" for 20 templates that invite the next month, or "paper" for the
+            paper's arithmetic questions, which small models cannot do.
+        marked: whether the site is the month named in the prompt, and not the last token.
+
+    Returns:
+        The concept, with every fourth template held out.
+
+    Example:
+        >>> ms.concepts.months().examples[1]
+        ('This month is January. Next month is', 'February')
+    """
+    return _cycle(MONTHS, _MONTH_TEMPLATES, prompts, marked, name="months", unit="month")
 
 
 def letters(prompts: Prompts = "successor") -> Concept:
-    """C to Z, on a line."""
-    alphabet, answers = ascii_uppercase, range(2, 26)
+    """C to Z, on a line. A and B serve only as cues.
+
+    Args:
+        prompts: "successor" for 20 templates that invite the next letter, or "paper" for
+            questions about the letter one or two after another.
+
+    Returns:
+        The concept, with some templates held out.
+
+    Example:
+        >>> ms.concepts.letters().examples[1]
+        ('A B C', 'D')
+    """
+    alphabet = ascii_uppercase
+    answers = range(2, len(alphabet))
+    groups: list[Sequence[Example]] = []
     if _is_paper(prompts):
-        question = "Q: What letter is {} after {}?\nA:"
-        groups = [
-            [(question.format(step, alphabet[i - n]), alphabet[i]) for i in answers]
-            for n, step in ((1, "one letter"), (2, "two letters"))
-        ]
+        for step, step_in_words in ((1, "one letter"), (2, "two letters")):
+            question = f"Q: What letter is {step_in_words} after {{}}?\nA:"
+            groups.append([(question.format(alphabet[i - step]), alphabet[i]) for i in answers])
     else:
-        groups = [
-            [
-                (filled(start + (third if i > 2 else "") + rest, alphabet, i), alphabet[i])
-                for i in answers
-            ]
-            for start, third, rest in (template.split("|") for template in _LETTER_TEMPLATES)
-        ]
+        for template in _LETTER_TEMPLATES:
+            start, third_cue, rest = template.split("|")
+            group = [(filled(start + rest, alphabet, answers[0]), alphabet[answers[0]])]
+            for i in answers[1:]:
+                group.append((filled(start + third_cue + rest, alphabet, i), alphabet[i]))
+            groups.append(group)
     return Concept.from_groups(groups, list(alphabet[2:]), name="letters")
 
 
 def ages(prompts: Prompts = "successor") -> Concept:
-    """10 to 100, on a line."""
+    """10 to 100, on a line.
+
+    Args:
+        prompts: "successor" for 20 templates that invite the next age, or "paper" for questions
+            about someone who is 1 to 10 years older.
+
+    Returns:
+        The concept, with every fourth template held out.
+
+    Example:
+        >>> ms.concepts.ages().examples[0]
+        ('Her age each year: 7, 8, 9,', 10)
+    """
     answers = range(10, 101)
+    groups: list[Sequence[Example]] = []
     if _is_paper(prompts):
         question = "Q: A woman is {} years old. Her brother is {} years older. How old is he?\nA:"
-        groups = [[(question.format(i - n, n), i) for i in answers if i > n] for n in range(1, 11)]
+        for gap in range(1, 11):
+            groups.append([(question.format(age - gap, gap), age) for age in answers if age > gap])
     else:
-        groups = [[(filled(t, range(101), i), i) for i in answers] for t in _AGE_TEMPLATES]
+        for template in _AGE_TEMPLATES:
+            groups.append([(filled(template, range(101), age), age) for age in answers])
     return Concept.from_groups(groups, answers, name="ages")
 
 
@@ -156,43 +209,61 @@ def weekday_steps() -> Concept:
     """The paper's cylinder: the weekday of the answer, by how many days are added.
 
     Longer steps are harder, so the straight axis sets the model's confidence.
+
+    Returns:
+        A concept whose values are pairs of a weekday and a band of five step sizes.
+
+    Example:
+        >>> ms.concepts.weekday_steps().values[:2]
+        [('Monday', '1–5'), ('Monday', '6–10')]
     """
-    bands = ("1–5", "6–10", "11–15", "16–20")
-    places = {(day, band): (i, j) for i, day in enumerate(WEEKDAYS) for j, band in enumerate(bands)}
-    groups = [
-        [(_sum("day", WEEKDAYS, i, 5 * j + n), value) for value, (i, j) in places.items()]
-        for n in range(1, 6)
-    ]
+    places = {}
+    for day_index, day in enumerate(WEEKDAYS):
+        for band_index, band in enumerate(("1–5", "6–10", "11–15", "16–20")):
+            places[day, band] = (day_index, band_index)
+    groups: list[Sequence[Example]] = []
+    for step_in_band in range(1, 6):
+        group = []
+        for value, (day_index, band_index) in places.items():
+            step = 5 * band_index + step_in_band
+            group.append((_addition_question("day", WEEKDAYS, day_index, step), value))
+        groups.append(group)
     return Concept.from_groups(
         groups,
         domain=("circle", "line"),
         coordinates=places,
         name="weekday by step",
         axes=("weekday", "step"),
-        answers={value: value[:1] for value in places},
+        answers={(day, band): (day,) for day, band in places},
     )
 
 
 def _cycle(
-    name: str,
-    unit: str,
     values: Sequence[str],
     templates: Sequence[str],
     prompts: Prompts,
     marked: bool,
+    *,
+    name: str,
+    unit: str,
 ) -> Concept:
     cues = [f"[[{value}]]" for value in values] if marked else values
+    answers = range(len(values))
+    groups: list[Sequence[Example]] = []
     if _is_paper(prompts):
-        groups = [[(_sum(unit, cues, i, n), v) for i, v in enumerate(values)] for n in range(1, 8)]
+        for step in range(1, 8):
+            groups.append([(_addition_question(unit, cues, i, step), values[i]) for i in answers])
     else:
-        # A second cue in the prompt would contradict a write at the marked one.
-        usable = [template for template in templates if not marked or reach(template) == 1]
-        groups = [[(filled(t, cues, i), v) for i, v in enumerate(values)] for t in usable]
+        for template in templates:
+            # A second cue in the prompt would contradict a write at the marked one.
+            if not marked or reach(template) == 1:
+                groups.append([(filled(template, cues, i), values[i]) for i in answers])
     position = "marked" if marked else None
     return Concept.from_groups(groups, values, "circle", name=name, position=position)
 
 
-def _sum(unit: str, cues: Sequence[str], answer: int, step: int) -> str:
+def _addition_question(unit: str, cues: Sequence[str], answer: int, step: int) -> str:
+    """The paper's question whose answer is `step` places after its cue."""
     cue = cues[(answer - step) % len(cues)]
     return f"Q: What {unit} is {_NUMBERS[step - 1]} {unit}s after {cue}?\nA:"
 

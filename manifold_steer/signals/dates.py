@@ -8,15 +8,19 @@ from collections.abc import Hashable, Sequence
 
 import pandas as pd
 
+from manifold_steer.concepts.calendars import MONTHS
+
+_YEAR = r"(?<![\d.])((?:1[7-9]|2[01])\d\d)(?!\d)"
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?:\s*[AaPp][Mm])?"
 _DAY_AND_MONTH = r"^(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d{2})\b"  # 31/01/2024, or 01/31/24
 _UTC_OFFSET = r"(?<=:\d\d)(\.\d+)?\s*(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
+_MONTH_NAME = "(?:{})".format("|".join(f"{month}|{month[:3]}" for month in (*MONTHS, "Sept")))
 _DATE_LIKE = re.compile(
     rf"""
     {_DAY_AND_MONTH}
     | ^\d{{4}}[-/]\d\d?(?!\d) | ^\d{{4}}\.\d\d?\.\d | ^\d\d?/\d{{4}}$ | ^\d{{8}}T\d
     | ^\d{{4}}[-\ ]?[QMW]\d | ^Q[1-4][-\ /]?\d{{4}}$ | ^\d{{4}}[-\ ][a-z]{{3}}
-    | \b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d\d
+    | \b{_MONTH_NAME}\W+(?:\d\d?\w*\W+)?\d\d
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -42,11 +46,14 @@ def row_times(
             return _with_time_of_day(_all_dated(table[name], table[name]), table)
         if isinstance(table[name].dtype, pd.PeriodDtype):
             return _all_dated(table[name].dt.to_timestamp(), table[name])
+        if pd.api.types.is_timedelta64_dtype(table[name]) and len(table.columns) == 1:
+            return _all_dated(table[name].dt.total_seconds(), table[name])
 
     texts = table.astype(object).fillna("").astype(str)
-    for name in texts:
-        if _mostly(texts[name], _DATE_LIKE):
-            return _with_time_of_day(_parse_dates(texts[name], dayfirst), texts)
+    if dated := [name for name in texts if _holds_dates(texts[name])]:
+        # A column such as the date of the export tells fewer rows apart.
+        name = max(dated, key=lambda name: texts[name].nunique())
+        return _with_time_of_day(_parse_dates(texts[name], dayfirst), texts)
     if (dates := _from_calendar_parts(texts)) is not None:
         return dates
     for name in texts:
@@ -55,7 +62,24 @@ def row_times(
             return times
     if columns:
         raise ValueError(f"{columns[0]!r} holds no dates. It starts: {texts.iloc[0, 0]!r}.")
+    for name in texts:
+        _refuse_unread_dates(texts[name])
     return None
+
+
+def _refuse_unread_dates(texts: pd.Series) -> None:
+    """Dates in a form that is not known here must not let the rows be read backwards."""
+    if not _mostly(texts, _YEAR):
+        return
+    years = pd.to_numeric(texts.str.extract(_YEAR)[0]).dropna()
+    runs_forwards = years.is_monotonic_increasing and years.nunique() > 1
+    runs_backwards = years.is_monotonic_decreasing and years.nunique() > 1
+    could_be_measurements = pd.to_numeric(texts, errors="coerce").notna().any()
+    if runs_backwards or not (runs_forwards or could_be_measurements or texts.nunique() == 1):
+        raise ValueError(
+            f"{texts.iloc[0]!r} in {texts.index[0]} looks like a date, but not in a known form. "
+            "Write dates as 2024-01-31, or pass date=False to take the rows in order."
+        )
 
 
 def refuse_first(faulty: pd.Series, shown: pd.Series, problem: str) -> None:
@@ -80,6 +104,15 @@ def _mostly(texts: pd.Series, pattern: re.Pattern[str] | str) -> bool:
     return 2 * sum(bool(re.search(pattern, text)) for text in filled) > len(filled)
 
 
+def _holds_dates(texts: pd.Series) -> bool:
+    if _mostly(texts, r"^[A-Za-z]+\W+\d\d?$"):
+        # Jan 24 is a month if Feb 24 follows. If Jan 25 does, it is a day that has no year.
+        months = texts.str[:3]
+        if (months == months.shift()).any():
+            return False
+    return _mostly(texts, _DATE_LIKE)
+
+
 def _all_dated(dates: pd.Series, shown: pd.Series) -> pd.Series:
     refuse_first(dates.isna(), shown, "is not a date, as the other rows' are. Fix or remove it.")
     return dates
@@ -96,11 +129,15 @@ def _parse_dates(texts: pd.Series, dayfirst: bool | None) -> pd.Series:
         return _all_dated(pd.to_datetime(mondays, format="%GW%V%u", errors="coerce"), texts)
 
     standard = texts.str.replace(r"^Q([1-4])[- /]?(\d{4})$", r"\2Q\1", regex=True)
-    standard = standard.str.replace(r"^(\d{4}) Q", r"\1Q", regex=True)
+    standard = standard.str.replace(r"^(\d{4})[- ]?Q([1-4])$", _first_month_of_quarter, regex=True)
     standard = standard.str.replace(r"^(\d{4})[- ]?M(\d\d?)$", r"\1-\2", regex=True)
     if dayfirst is None:
         dayfirst = _is_day_first(standard)
     return _all_dated(_to_datetime(standard, dayfirst), texts)
+
+
+def _first_month_of_quarter(match: re.Match[str]) -> str:
+    return f"{match[1]}-{3 * int(match[2]) - 2:02}"
 
 
 def _is_fiscal_years(texts: pd.Series) -> bool:
@@ -186,7 +223,7 @@ def _from_calendar_parts(texts: pd.DataFrame) -> pd.Series | None:
 
 
 def _from_numbers(texts: pd.Series, table: pd.DataFrame) -> pd.Series | None:
-    """Times from a column of numbers: years, 20240131, Unix time, or a count of steps."""
+    """Times from a column of numbers: years, 20240131, spreadsheet or Unix time, or steps."""
     numbers = pd.to_numeric(texts, errors="coerce")
     if numbers.isna().mean() > 0.5:
         return None
@@ -198,6 +235,9 @@ def _from_numbers(texts: pd.Series, table: pd.DataFrame) -> pd.Series | None:
             dates = pd.to_datetime(numbers.astype(int).astype(str), format=pattern, errors="coerce")
             if dates.notna().all():
                 return _with_time_of_day(dates, table)
+    if name in ("date", "datetime", "day", "month") and numbers.between(20_000, 60_000).all():
+        days = pd.to_timedelta(numbers, unit="D").dt.round("s")  # as a spreadsheet counts them
+        return _with_time_of_day(pd.Timestamp("1899-12-30") + days, table)
     if not numbers.is_unique:  # Hours of the day, for example, come round again.
         return None
     if whole and name in ("year", "date") and numbers.between(1680, 2260).all():
@@ -205,6 +245,8 @@ def _from_numbers(texts: pd.Series, table: pd.DataFrame) -> pd.Series | None:
     for unit, per_second in (("s", 1), ("ms", 1e3), ("us", 1e6), ("ns", 1e9)):
         if name != "step" and (numbers / per_second).between(3e8, 5e9).all():
             return pd.to_datetime(numbers, unit=unit)
+    if name in ("week", "quarter") and "year" in map(plain_name, table):
+        return None
     in_order = numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing
     if name in (*_CALENDAR_PARTS[1:], "week", "quarter") and not in_order:
         return None  # Hours such as 22, 23, 0, 1 have come round once.

@@ -20,7 +20,6 @@ SeriesSource = str | Path | pd.Series | pd.DataFrame | np.ndarray | Tensor | Seq
 DateColumns = str | Sequence[str] | Literal[False] | None
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
-_SUMMARY_ROW = r"(?i)(?:grand |sub-?)?(?:totals?|sum|mean|average)\W*"
 _UNIT = re.compile(r"\s*[$€£¥%]\s*")
 
 
@@ -196,10 +195,13 @@ def _memory_table(source: SeriesSource) -> pd.DataFrame:
         source = pd.Series(array)
     if isinstance(source, pd.Series):
         source = source.to_frame("value" if source.name is None else source.name)
-    # Unnamed row numbers are often what is left after a filter, so they say nothing of time.
-    is_row_numbers = source.index.name is None and pd.api.types.is_integer_dtype(source.index)
-    is_also_column = source.index.name is not None and source.index.name in source.columns
-    table = source.reset_index(drop=is_row_numbers or is_also_column)
+    if source.index.equals(pd.RangeIndex(len(source))):
+        table = source
+    elif source.index.names == [None] or source.index.name in source.columns:
+        # Unnamed numbers are often what is left after a filter, so they will not place the rows.
+        table = source.reset_index(names="Unnamed: index")
+    else:
+        table = source.reset_index()
     return table.set_axis([f"row {i}" for i in range(len(table))])
 
 
@@ -230,8 +232,8 @@ def _value_column(table: pd.DataFrame, column: Hashable | None) -> Hashable:
 
 def _numbers(cells: pd.Series, decimal: DecimalMark | None, separator: str) -> pd.Series:
     """A column as float64, with NaN for each gap."""
-    if pd.api.types.is_numeric_dtype(cells):
-        numbers = cells.astype("float64").copy()
+    if pd.api.types.is_numeric_dtype(cells.dropna().infer_objects()):
+        numbers = pd.to_numeric(cells).astype("float64").copy()
     else:
         texts = cells.astype(object).where(cells.notna(), "").astype(str)
         numbers = texts.map(_meanings(texts, decimal, separator)).astype("float64")
@@ -273,6 +275,6 @@ def _meanings(texts: pd.Series, decimal: DecimalMark | None, separator: str) -> 
 def _refuse_summary_rows(labels: pd.DataFrame) -> None:
     """A total under a table would otherwise be taken for the latest sample."""
     for _, cells in labels.select_dtypes(include=["object", "string"]).items():
-        is_summary = cells.astype(str).str.fullmatch(_SUMMARY_ROW, na=False)
+        is_summary = cells.astype(str).str.fullmatch(delimited.SUMMARY_ROW, na=False)
         if not is_summary.all():  # A column that says "total" throughout names the series.
             refuse_first(is_summary, cells, "is a summary and not a sample. Remove that row.")

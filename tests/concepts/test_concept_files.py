@@ -131,6 +131,13 @@ def test_in_rows_a_padded_number_stays_but_a_tables_float_does_not(tmp_path):
     assert read(tmp_path, "c.csv", rows_of(["2.0", "1.0"])).examples[0] == ("o 2.0", 2)
 
 
+def test_accents_and_thousands_marks_make_no_difference(tmp_path):
+    (path := tmp_path / "c.csv").write_text(rows_of(["e\u0301te\u0301", "hiver"]), "utf-8")
+    assert ms.Concept.read(path).examples[0] == ("o \xe9t\xe9", "\xe9t\xe9")
+    german = read(tmp_path, "c.csv", rows_of(["0,5", "1.500"], separator=";"))
+    assert places(german) == {0.5: 0.5, 1500: 1500}
+
+
 def test_a_yaml_block_does_not_end_in_a_line_break(tmp_path):
     text = (
         'values: [a, b]\ntemplates:\n- >\n  So\n  {value}\n- |\n  Q: {value}\n  A:\n- "{value}\\n"'
@@ -339,6 +346,8 @@ ALIASES = "notes:\n- &a0 [x]\n" + "".join(f"- &a{i + 1} [{f'*a{i},' * 9}]\n" for
         ("c.csv", rows_of(["500", "1.250"]), "'1.250' could be for thousands"),
         ("c.csv", rows_of(["3.9", "3.10"]), "before or after '3.9'"),
         ("c.csv", "prompt,value,north,east\n" + TOWN_ROWS, "look like coordinates"),
+        ("c.csv", "prompt,value,lat,lon\n" + TOWN_ROWS + "C,Ayr,n/a,1", "line 8: a coordinate"),
+        ("c.csv", "prompt,value\nx,1\ny,2\nTotal,3", "'Total' in line 4 is a summary"),
         ("c.csv", "text,stars\nGood,5\nBad,1", r"Name one of \['stars'\] with value="),
         ("c.yaml", "values: " + "[" * 5000 + "]" * 5000, "nested more than"),
         ("c.json", "[" * 5000 + "]" * 5000, "nested more than"),

@@ -30,6 +30,10 @@ def write(tmp_path):
         ("load\n1.5\n\n-3\n\n", {}),
         ("day,load\n2024-01-05,-3\n2024-01-03,1.5\n2024-01-04,nan\n", {}),
         ("year,load\n2024,-3\n2023,\n2022,1.5\n", {}),
+        ("date,load\n45294,-3\n45293,\n45292,1.5\n", {}),
+        ("date,load\nJan 30,1.5\nJan 31,\nFeb 01,-3\n", {}),
+        ("saved,day,load\n2025-01,2024-01-05,-3\n2025-01,2024-01-04,\n2025-01,2024-01-03,1.5", {}),
+        ("quarter,load\n2024-Q3,-3\n2024-Q2,\n2024-Q1,1.5\n", {}),
         ("step,load\n20,-3\n10,\n0,1.5\n", {}),
         ("t,load\n0,$1.50\n1,\n2,-$3.00\n", {}),
         ("date,load\n03/01/2024,-3\n02/01/2024,\n01/01/2024,1.5\n", {"dayfirst": True}),
@@ -111,6 +115,9 @@ def test_arrays_and_row_numbers_are_taken_in_order():
         series = as_series(source)
         assert series.tolist() == [3, 1, 2]
         assert list(next_dates(series, 2)) == [3, 4]
+    np.testing.assert_array_equal(as_series([998, None, 1.002]), [998, np.nan, 1.002])
+    with pytest.raises(ValueError, match="looks like a date"):
+        as_series(pd.Series([3, 2, 1], index=[2022, 2021, 2020]))
     with pytest.raises(ValueError, match=r"shape \[time\]"):
         as_series(np.zeros((2, 3)))
 
@@ -181,6 +188,8 @@ def test_a_column_or_an_option_settles_the_decimal_mark(write, content, options,
         ("t,load\n2024-01-01,1\n2024-01-02,2\n,3\n", "line 4 is not a date"),
         ("t,load\n01/01/2024,1\n02/01/2024,2\n", "'02/01/2024'.*day could be the month"),
         ("t,load\n12/01/2024,1\n13/01/2024,2\n14/01/2024,2\n01/15/2024,2\n", "line 5"),
+        ("Tag,load\n3. März 2020,1\n2. März 2020,2\n", "looks like a date"),
+        ("year,week,load\n2021,1,1\n2020,53,2\n2020,52,2\n", "looks like a date"),
         ("t,load\n0,1\n1,1\n2,1\n2.5,1\n3.5,1\n", "line 5 is off the other rows' spacing"),
     ],
 )

@@ -1,12 +1,13 @@
 """The examples and settings of a concept, from the rows of its file."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from manifold_steer import limits, numerals
+from manifold_steer import delimited, limits, numerals
 from manifold_steer.concepts import templates
 from manifold_steer.concepts.reading.formats import read_rows
 from manifold_steer.concepts.reading.labels import Labels, read_labels, read_numbers
@@ -16,6 +17,7 @@ from manifold_steer.concepts.texts import PAIR_VALUES, pair_sides
 from manifold_steer.concepts.values import Example, Position, Value, is_numeric
 from manifold_steer.geometry.domain import Period
 
+_ROW_NUMBERS = ("", "id", "idx", "index", "unnamed:_0")
 _USUAL_AXES = (
     ("lat", "lon"),
     ("lat", "lng"),
@@ -188,7 +190,7 @@ def _axes(rows: list[Row], named: Sequence[str] | None) -> Sequence[str]:
         return ()
     fixed = [name for name in extras if _is_number_for_each_value(rows, name)]
     for usual in _USUAL_AXES:
-        if set(usual) <= set(fixed):
+        if set(usual) <= set(extras) and set(usual) & set(fixed):
             return usual
     labelled_rows = sum("value" in row.cells for row in rows)
     if len(fixed) > 1 and labelled_rows > len(labels) > 2:
@@ -200,16 +202,18 @@ def _axes(rows: list[Row], named: Sequence[str] | None) -> Sequence[str]:
 
 
 def _is_number_for_each_value(rows: list[Row], column: str) -> bool:
-    """Whether a column of the user's own holds a number that depends on the value alone."""
-    number_of: dict[Label | None, str] = {}
-    for row in rows:
+    """Whether a column of the user's own holds a number that depends on the value alone.
+
+    A few odd cells are allowed, so that they are reported and do not hide the whole column.
+    """
+    cells_of: dict[Label | int, Counter[str]] = defaultdict(Counter)
+    for index, row in enumerate(rows):
         if column in row.extras:
-            cell = str(row.extras[column]).strip()
-            if not numerals.is_number(cell):
-                return False
-            if "value" in row.cells and number_of.setdefault(row.cells["value"], cell) != cell:
-                return False
-    return len(set(number_of.values())) != 1
+            cells_of[row.cells.get("value", index)][str(row.extras[column]).strip()] += 1
+    usual = [cells.most_common(1)[0] for cells in cells_of.values()]
+    agreeing = sum(times for cell, times in usual if numerals.is_number(cell))
+    is_constant = len({cell for cell, _ in usual}) == 1
+    return agreeing >= 0.75 * sum(cells.total() for cells in cells_of.values()) and not is_constant
 
 
 def _settle_value_column(
@@ -218,7 +222,7 @@ def _settle_value_column(
     """Where no column is called `value`, move the one that must be meant under that key."""
     if not has_prompts or any("value" in row.cells for row in rows):
         return
-    extras = [name for name in _extra_columns(rows) if name not in ("", "id", "index")]
+    extras = [name for name in _extra_columns(rows) if name not in _ROW_NUMBERS]
     axes = [plain_key(axis) for axis in contents.axes]
     for row in rows:
         if "prompt" not in row.cells or named:
@@ -326,6 +330,10 @@ def _add_prompts(contents: Contents, rows: list[Row], labels: Labels) -> None:
         if row.cells.keys() == {"template", "held_out"}:
             raise ValueError(f"{row.where} must have a prompt and a value, as the examples do.")
     rows = [row for row in rows if "prompt" in row.cells]
+    last = rows[-1]
+    is_summary = re.fullmatch(delimited.SUMMARY_ROW, str(last.cells["prompt"]))
+    if is_summary and is_numeric(labels.value_of[last.cells["value"]]):
+        raise ValueError(f"{last.cells['prompt']!r} in {last.where} is a summary. Remove that row.")
     contents.examples = [(row.cells["prompt"], labels.value_of[row.cells["value"]]) for row in rows]
     contents.held_out = _marked_rows(rows) or contents.held_out
 

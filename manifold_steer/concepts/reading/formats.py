@@ -169,7 +169,7 @@ def _top_level_key(name: str) -> str:
         return plain
     if key := schema.schema_key(name):
         return key
-    near = schema.nearest_key(name, ["about", *_EXAMPLE_LISTS, *_REMARKS])
+    near = schema.nearest_key(name, ("about", *_EXAMPLE_LISTS, *_REMARKS))
     hint = f"Did you mean {near!r}?" if near else "Remarks of your own can go under `notes`."
     raise ValueError(f"{name!r} is not a key of a concept file. {hint}")
 

@@ -109,6 +109,7 @@ def _numbers(
         recurs = 2 * len(texts) <= uses.total()
         meant = r"-?0\d+|-?\d+\.\d*[1-9]0+" if recurs else r"-?0\d+"
         respelt = [text for text in respelt if re.fullmatch(meant, text)]
+        respelt = [text for text in respelt if float(text) == numbers[text]]  # not 1.500 for 1500
     is_one_spelling_each = len(set(numbers.values())) == len(texts)
     if are_spoken and respelt and is_one_spelling_each:
         places: dict[Value, float] = {text: numbers[text] for text in ordered}

@@ -2,9 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from manifold_steer import numerals
 from manifold_steer.concepts.texts import PAIR_FIELDS, is_message
@@ -25,15 +27,16 @@ def _text(cell: Any) -> str:
     """Spaces at its ends are kept, since they are part of a prompt."""
     if not isinstance(cell, str):
         raise ValueError("must be text or a number")
-    return str(cell)
+    return normalize("NFC", str(cell))  # macOS stores an accent apart from its letter.
 
 
 def _word(cell: Any) -> str:
     return _text(cell).strip()
 
 
-def _lower_case(cell: Any) -> str:
-    return _word(cell).lower()
+def _keyword(cell: Any) -> str:
+    """For the schema's own words, where the way they are typed cannot matter."""
+    return normalize("NFKC", _word(cell)).lower().rstrip(".")
 
 
 def _input(cell: Any) -> Any:
@@ -83,7 +86,7 @@ def _one_or_several(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _period(cell: Any) -> float | None:
-    is_blank = cell is None or _lower_case(cell) in ("", "none", "null", "~")
+    is_blank = cell is None or _keyword(cell) in ("", "none", "null", "~")
     return None if is_blank else number(cell)
 
 
@@ -111,7 +114,7 @@ def _position(cell: Any) -> Any:
 
 
 def _is_held_out(cell: Any) -> bool:
-    word = _lower_case(cell)
+    word = _keyword(cell)
     if word in ("true", "yes", "1", "test", "validation", "valid", "val", "dev", "eval"):
         return True
     if word in ("false", "no", "0", "train", "training"):
@@ -146,9 +149,9 @@ KEYS = {
     "answers": Key(_answers),
     "instruction": Key(_text, ("instructions",)),
     # These say something of the whole concept.
-    "kind": Key(_lower_case),
+    "kind": Key(_keyword),
     "name": Key(_word),
-    "domain": Key(_one_or_several(_lower_case)),
+    "domain": Key(_one_or_several(_keyword)),
     "period": Key(_one_or_several(_period)),
     "axes": Key(_one_or_several(_word)),
     "position": Key(_position, ("positions",)),
@@ -160,17 +163,19 @@ _KEY_OF_SPELLING = {
 }
 
 
-def plain_key(name: object) -> str:
+@lru_cache(maxsize=1024)
+def plain_key(name: str) -> str:
     """A key or column's name, without the differences that people do not mean."""
-    return re.sub(r"[\s-]+", "_", str(name).strip().casefold())
+    return re.sub(r"[\s-]+", "_", name.strip().casefold())
 
 
-def schema_key(name: object) -> str | None:
+def schema_key(name: str) -> str | None:
     """The schema's key for one of its spellings."""
     return _KEY_OF_SPELLING.get(plain_key(name))
 
 
-def nearest_key(name: object, more: Collection[str] = (), cutoff: float = 0.6) -> str | None:
+@lru_cache(maxsize=1024)  # Every line of a JSON Lines file asks about the same names.
+def nearest_key(name: str, more: tuple[str, ...] = (), cutoff: float = 0.6) -> str | None:
     close = difflib.get_close_matches(plain_key(name), [*_KEY_OF_SPELLING, *more], 1, cutoff)
     return close[0] if close else None
 
@@ -183,7 +188,7 @@ class Columns:
     value: str | None = None
     axes: Sequence[str] = ()
 
-    def keys(self, names: Sequence[object]) -> list[str | None]:
+    def keys(self, names: Sequence[str]) -> list[str | None]:
         """The key of each column, or None for a column that the schema does not know."""
         chosen = {"prompt": self.text, "value": self.value}
         named = {plain_key(name): key for key, name in chosen.items() if name is not None}
@@ -195,7 +200,7 @@ class Columns:
             keys.append(None if is_displaced else key)
         return keys
 
-    def refuse_misspelt(self, where: str, names: Sequence[object]) -> None:
+    def refuse_misspelt(self, where: str, names: Sequence[str]) -> None:
         """Rows may have columns of the user's own, unless one is a slip for an absent key."""
         keys = self.keys(names)
         for name, key in zip(names, keys, strict=True):
@@ -210,7 +215,7 @@ class Columns:
 
 
 def checked_row(
-    where: str, cells: Iterable[tuple[object, str | None, Any]], separator: str = ","
+    where: str, cells: Iterable[tuple[str, str | None, Any]], separator: str = ","
 ) -> Row:
     """A row from its `(name in the file, key, cell)` triples. Blank cells are left out."""
     row = Row(where, {}, separator=separator)
