@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from manifold_steer.concepts import texts as text_forms
-from manifold_steer.concepts.sampling import numbered, spare_groups, stratified_groups
+from manifold_steer.concepts.sampling import numbered, spare_groups
 from manifold_steer.concepts.space import Space, as_coordinates
 from manifold_steer.concepts.texts import Text, Writer
 from manifold_steer.concepts.values import Example, Position, Value, is_numeric, plain
@@ -232,7 +232,7 @@ class Concept:
             >>> ms.Concept.from_texts(reviews, [1, 1, 3, 3, 5, 5], name="stars")
             Concept('stars', line, 3 texts, 3 held out)
         """
-        examples = _labelled_texts(texts, labels)
+        examples = text_forms.labelled_texts(texts, labels)
         ratings = [label for _, label in examples]
         if values is None and coordinates is None and bins is None:
             values = text_forms.implied_values(ratings, categories=domain == "categories")
@@ -243,7 +243,7 @@ class Concept:
 
         keys = [text_forms.text_key(text) for text, _ in examples]
         group_of = numbered(keys) if groups is None else _group_numbers(groups, len(examples))
-        is_held_out = _held_out_texts(held_out, ratings, group_of, seed, continuous)
+        is_held_out = text_forms.held_out_texts(held_out, ratings, group_of, seed, continuous)
         fitted = [i for i in range(len(examples)) if not is_held_out[i]]
         seen = {keys[i] for i in fitted}
         unseen = [i for i in range(len(examples)) if keys[i] not in seen]
@@ -532,38 +532,3 @@ def _group_numbers(groups: Iterable[Hashable] | None, count: int) -> list[int]:
     if len(numbers) != count:
         raise ValueError(f"There are {count} examples, but {len(numbers)} group labels.")
     return numbers
-
-
-def _labelled_texts(texts: Iterable[Text], labels: Iterable[Value]) -> list[Example]:
-    if isinstance(texts, str):
-        raise ValueError("texts is a list of texts, not one string. For a file, use Concept.read.")
-    texts, labels = list(texts), list(labels)
-    if not texts or len(texts) != len(labels):
-        raise ValueError(f"There are {len(texts)} texts and {len(labels)} labels.")
-    examples = []
-    for index, (text, label) in enumerate(zip(texts, labels, strict=True)):
-        value = plain(label) if label is not None else None
-        if value is None or value != value:  # Only NaN differs from itself.
-            raise ValueError(f"Text {index} has no label.")
-        examples.append((text_forms.checked_text(text, index), value))
-    return examples
-
-
-def _held_out_texts(
-    held_out: float | Iterable[bool],
-    labels: Sequence[Value],
-    groups: Sequence[int],
-    seed: int,
-    continuous: bool,
-) -> list[bool]:
-    """Whether each text is held out, from a share or from the user's own choice."""
-    if isinstance(held_out, Iterable):
-        flags = list(held_out)
-        if len(flags) != len(labels) or any(flag not in (True, False) for flag in flags):
-            raise ValueError("held_out is a share, or True or False for each text.")
-        return [bool(flag) for flag in flags]
-    labels_by_group: list[set[Value]] = [set() for _ in range(max(groups) + 1)]
-    for group, label in zip(groups, labels, strict=True):
-        labels_by_group[group].add(label)
-    chosen = stratified_groups(labels_by_group, held_out, seed, continuous)
-    return [group in chosen for group in groups]

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from manifold_steer.concepts.calendars import calendar_order, calendar_places
-from manifold_steer.concepts.values import Value, is_numeric
+from manifold_steer.concepts.sampling import stratified_groups
+from manifold_steer.concepts.values import Example, Value, is_numeric, plain
 
 Chat = list[dict[str, str]]
 """Messages, each with a "role" and its "content", as chat templates take them."""
@@ -27,7 +28,23 @@ PAIR_FIELDS = (
 _MOST_LEVELS = 24  # Ratings with more distinct numbers than this are continuous.
 
 
-def checked_text(text: object, index: int) -> Text:
+def labelled_texts(texts: Iterable[Text], labels: Iterable[Value]) -> list[Example]:
+    """Each text beside its label, after checking both."""
+    if isinstance(texts, str):
+        raise ValueError("texts is a list of texts, not one string. For a file, use Concept.read.")
+    texts, labels = list(texts), list(labels)
+    if not texts or len(texts) != len(labels):
+        raise ValueError(f"There are {len(texts)} texts and {len(labels)} labels.")
+    examples = []
+    for index, (text, label) in enumerate(zip(texts, labels, strict=True)):
+        value = plain(label) if label is not None else None
+        if value is None or value != value:  # Only NaN differs from itself.
+            raise ValueError(f"Text {index} has no label.")
+        examples.append((_checked_text(text, index), value))
+    return examples
+
+
+def _checked_text(text: object, index: int) -> Text:
     """A string as it is, or a copy of a chat that holds only roles and contents."""
     if hasattr(text, "tolist"):  # pandas keeps a chat that it read from Parquet as an array.
         text = text.tolist()
@@ -76,12 +93,32 @@ def implied_values(labels: Sequence[Value], categories: bool) -> list[Value] | N
     return distinct
 
 
+def held_out_texts(
+    held_out: float | Iterable[bool],
+    labels: Sequence[Value],
+    groups: Sequence[int],
+    seed: int,
+    continuous: bool,
+) -> list[bool]:
+    """Whether each text is held out, from a share or from the user's own choice."""
+    if isinstance(held_out, Iterable):
+        flags = list(held_out)
+        if len(flags) != len(labels) or any(flag not in (True, False) for flag in flags):
+            raise ValueError("held_out is a share, or True or False for each text.")
+        return [bool(flag) for flag in flags]
+    labels_by_group: list[set[Value]] = [set() for _ in range(max(groups) + 1)]
+    for group, label in zip(groups, labels, strict=True):
+        labels_by_group[group].add(label)
+    chosen = stratified_groups(labels_by_group, held_out, seed, continuous)
+    return [group in chosen for group in groups]
+
+
 def default_bins(examples: int, axes: int) -> int:
     """Bins on each axis for continuous ratings: about 25 texts to a bin, to average out noise."""
     return max(3, min(10, round((examples / 25) ** (1 / axes))))
 
 
-def pair_sides(pair: object) -> tuple[object, object]:
+def pair_sides(pair: object) -> tuple[Text, Text]:
     """The positive and the negative text of one contrastive pair."""
 
     def field(name: str) -> Any:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,9 @@ from manifold_steer.numerals import DecimalMark
 from manifold_steer.signals.dates import is_time_name, plain_name, refuse_first, row_times
 from manifold_steer.signals.spacing import place_evenly
 
-SeriesSource = str | Path | pd.Series | pd.DataFrame | np.ndarray | Tensor | Sequence[float]
+SeriesSource: TypeAlias = (
+    str | Path | pd.Series | pd.DataFrame | np.ndarray | Tensor | Sequence[float]
+)
 DateColumns = str | Sequence[str] | Literal[False] | None
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}

@@ -7,27 +7,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from manifold_steer import delimited, limits, numerals
+from manifold_steer import delimited, limits
 from manifold_steer.concepts import templates
 from manifold_steer.concepts.reading.formats import read_rows
-from manifold_steer.concepts.reading.labels import Labels, read_labels, read_numbers
-from manifold_steer.concepts.reading.schema import Columns, Label, Row, plain_key
+from manifold_steer.concepts.reading.labels import Labels, read_labels
+from manifold_steer.concepts.reading.per_value import axis_names, facts_of_values, read_coordinates
+from manifold_steer.concepts.reading.schema import (
+    Columns,
+    Label,
+    Row,
+    distinct_cells,
+    extra_columns,
+    plain_key,
+    setting,
+)
 from manifold_steer.concepts.sampling import stratified_groups
 from manifold_steer.concepts.texts import PAIR_VALUES, pair_sides
 from manifold_steer.concepts.values import Example, Position, Value, is_numeric
 from manifold_steer.geometry.domain import Period
 
 _ROW_NUMBERS = ("", "id", "idx", "index", "unnamed:_0")
-_USUAL_AXES = (
-    ("lat", "lon"),
-    ("lat", "lng"),
-    ("lat", "long"),
-    ("latitude", "longitude"),
-    ("x", "y"),
-    ("row", "column"),
-    ("row", "col"),
-    ("valence", "arousal"),
-)
 
 
 @dataclass
@@ -84,11 +83,11 @@ def read_contents(
     contents = Contents(
         kind=kind or _kind(rows) or ("texts" if has_pairs or has_chats else "prompts"),
         name=_name(rows) or path.stem,
-        period=_setting(rows, "period") if period is None else period,
-        position=_setting(rows, "position"),
-        bins=_setting(rows, "bins"),
-        about=_setting(rows, "about"),
-        held_out=_setting(rows, "share"),
+        period=setting(rows, "period") if period is None else period,
+        position=setting(rows, "position"),
+        bins=setting(rows, "bins"),
+        about=setting(rows, "about"),
+        held_out=setting(rows, "share"),
     )
     if has_pairs:
         _add_pairs(contents, rows)
@@ -96,11 +95,11 @@ def read_contents(
 
     separator = rows[0].separator if rows else ","
     has_prompts = "prompt" in keys
-    contents.axes = _axes(rows, axes)
+    contents.axes = axis_names(rows, axes)
     _settle_value_column(rows, value, contents, has_prompts)
     listed = _listed(rows) if values is None else [_as_label(item) for item in values]
     if not listed and not has_prompts and "value" not in keys:
-        listed = _column(rows, "subject")  # The keys of `coordinates` list the values.
+        listed = distinct_cells(rows, "subject")  # The keys of `coordinates` list the values.
     used = [row.cells["value"] for row in rows if "value" in row.cells]
     if len({*listed, *used}) < 2 or not (has_prompts or "template" in keys):
         raise ValueError("it needs prompts or templates, and at least two values.")
@@ -112,13 +111,13 @@ def read_contents(
         are_spoken=contents.kind == "prompts",
     )
 
-    coordinates = _coordinates(rows, labels, contents.axes, separator)
+    coordinates = read_coordinates(rows, labels, contents.axes, separator)
     contents.coordinates = coordinates or labels.places
-    contents.answers = _facts_of_values(rows, labels, "answers")
+    contents.answers = facts_of_values(rows, labels, "answers")
     if contents.kind == "texts":
-        contents.instructions = _facts_of_values(rows, labels, "instruction")
+        contents.instructions = facts_of_values(rows, labels, "instruction")
     contents.values = list(labels.values)
-    contents.domain = domain or _setting(rows, "domain") or _default_domain(contents, labels)
+    contents.domain = domain or setting(rows, "domain") or _default_domain(contents, labels)
     if coordinates and not isinstance(next(iter(coordinates.values())), tuple):
         contents.values.sort(key=lambda value: coordinates.get(value, 0))
 
@@ -134,34 +133,15 @@ def read_contents(
     return contents
 
 
-def _column(rows: list[Row], key: str) -> list[Any]:
-    """The distinct cells under a key, in order."""
-    cells = {repr(row.cells[key]): row.cells[key] for row in rows if key in row.cells}
-    return list(cells.values())
-
-
-def _extra_columns(rows: list[Row]) -> list[str]:
-    """The names of the columns that are the user's own."""
-    return list(dict.fromkeys(name for row in rows for name in row.extras))
-
-
-def _setting(rows: list[Row], key: str) -> Any:
-    """What the file says of the whole concept. A table may repeat it on any of its rows."""
-    given = _column(rows, key)
-    if len(given) > 1:
-        raise ValueError(f"it gives more than one {key}: {given[0]!r} and {given[1]!r}.")
-    return given[0] if given else None
-
-
 def _name(rows: list[Row]) -> str | None:
     """A column of many names is the user's own, and not the concept's name."""
-    names = _column(rows, "name")
+    names = distinct_cells(rows, "name")
     return names[0] if len(names) == 1 else None
 
 
 def _kind(rows: list[Row]) -> str | None:
     """As with a name, a column of many kinds is the user's own."""
-    kinds = _column(rows, "kind")
+    kinds = distinct_cells(rows, "kind")
     if len(kinds) == 1 and kinds[0] not in ("prompts", "texts"):
         raise ValueError(f"kind is prompts or texts, not {kinds[0]!r}.")
     return kinds[0] if len(kinds) == 1 else None
@@ -175,54 +155,13 @@ def _as_label(value: Value) -> Label:
     return tuple(map(str, value)) if isinstance(value, tuple | list) else str(value)
 
 
-def _axes(rows: list[Row], named: Sequence[str] | None) -> Sequence[str]:
-    """The names of the axes. Columns with those names hold the coordinates."""
-    axes = _setting(rows, "axes") if named is None else named
-    extras = _extra_columns(rows)
-    if axes is not None:
-        axes = [axes] if isinstance(axes, str) else list(axes)
-        missing = [axis for axis in axes if plain_key(axis) not in extras]
-        if named and missing and not _column(rows, "coordinate"):
-            raise ValueError(f"it has no column {missing[0]!r} of coordinates.")
-        return axes
-    labels = _column(rows, "value")
-    if _column(rows, "coordinate") or any(numerals.is_number(str(label)) for label in labels):
-        return ()
-    fixed = [name for name in extras if _is_number_for_each_value(rows, name)]
-    for usual in _USUAL_AXES:
-        if set(usual) <= set(extras) and set(usual) & set(fixed):
-            return usual
-    labelled_rows = sum("value" in row.cells for row in rows)
-    if len(fixed) > 1 and labelled_rows > len(labels) > 2:
-        raise ValueError(
-            f"the columns {fixed} look like coordinates. Say so with axes={fixed}, or pass "
-            "axes=[] to ignore them."
-        )
-    return ()
-
-
-def _is_number_for_each_value(rows: list[Row], column: str) -> bool:
-    """Whether a column of the user's own holds a number that depends on the value alone.
-
-    A few odd cells are allowed, so that they are reported and do not hide the whole column.
-    """
-    cells_of: dict[Label | int, Counter[str]] = defaultdict(Counter)
-    for index, row in enumerate(rows):
-        if column in row.extras:
-            cells_of[row.cells.get("value", index)][str(row.extras[column]).strip()] += 1
-    usual = [cells.most_common(1)[0] for cells in cells_of.values()]
-    agreeing = sum(times for cell, times in usual if numerals.is_number(cell))
-    is_constant = len({cell for cell, _ in usual}) == 1
-    return agreeing >= 0.75 * sum(cells.total() for cells in cells_of.values()) and not is_constant
-
-
 def _settle_value_column(
     rows: list[Row], named: str | None, contents: Contents, has_prompts: bool
 ) -> None:
     """Where no column is called `value`, move the one that must be meant under that key."""
     if not has_prompts or any("value" in row.cells for row in rows):
         return
-    extras = [name for name in _extra_columns(rows) if name not in _ROW_NUMBERS]
+    extras = [name for name in extra_columns(rows) if name not in _ROW_NUMBERS]
     axes = [plain_key(axis) for axis in contents.axes]
     for row in rows:
         if "prompt" not in row.cells or named:
@@ -246,59 +185,6 @@ def _listed(rows: list[Row]) -> list[Label]:
     if len(set(times.values())) > 1:
         raise ValueError(f"the value {times.most_common(1)[0][0]!r} is listed twice.")
     return list(times)
-
-
-def _subject(row: Row, labels: Labels) -> Value:
-    """The value that a row's coordinate, answers or instruction belong to."""
-    for key in ("subject", "value", "values"):
-        if key in row.cells:
-            if row.cells[key] not in labels.value_of:
-                raise ValueError(f"{row.where} is given, but that is not one of the values.")
-            return labels.value_of[row.cells[key]]
-    raise ValueError(f"{row.where} has no value.")
-
-
-def _facts_of_values(rows: list[Row], labels: Labels, key: str) -> dict[Value, Any] | None:
-    facts: dict[Value, Any] = {}
-    for row in rows:
-        if key in row.cells:
-            value, fact = _subject(row, labels), row.cells[key]
-            if facts.setdefault(value, fact) != fact:
-                raise ValueError(
-                    f"{row.where} gives {value!r} the {key} {fact!r}, "
-                    f"and an earlier row {facts[value]!r}."
-                )
-    return facts or None
-
-
-def _coordinates(
-    rows: list[Row], labels: Labels, axes: Sequence[str], separator: str
-) -> dict[Value, Any] | None:
-    """Each value's place, from a `coordinate` column or from a column for each axis."""
-    typed: list[tuple[Row, tuple[str, ...]]] = []
-    for row in rows:
-        cell = row.cells.get("coordinate")
-        if cell is None and any(plain_key(axis) in row.extras for axis in axes):
-            cell = tuple(str(row.extras.get(plain_key(axis), "")).strip() for axis in axes)
-        if cell is not None:
-            typed.append((row, cell if isinstance(cell, tuple) else (cell,)))
-    for row, parts in typed:
-        if not all(map(numerals.is_number, parts)):
-            raise ValueError(f"{row.where}: a coordinate must be a number, not {parts}.")
-    numbers = read_numbers([part for _, parts in typed for part in parts], separator)
-
-    places: dict[Value, Any] = {}
-    for row, parts in typed:
-        value = _subject(row, labels)
-        place = tuple(numbers[part] for part in parts) if len(parts) > 1 else numbers[parts[0]]
-        if places.setdefault(value, place) != place:
-            raise ValueError(
-                f"{row.where} puts {value!r} at the coordinate {place}, "
-                f"and an earlier row at {places[value]}."
-            )
-    if len({len(parts) for _, parts in typed}) > 1:
-        raise ValueError("its coordinates do not all have the same number of axes.")
-    return places or None
 
 
 def _default_domain(contents: Contents, labels: Labels) -> str | tuple[str, ...]:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 from unicodedata import normalize
 
 from manifold_steer import numerals
@@ -138,8 +139,9 @@ def _are_versions(texts: list[str], order_is_meant: bool, are_spoken: bool) -> b
     return False
 
 
-def _is_sorted(items: list[int | float] | list[float] | list[tuple[int, ...]]) -> bool:
-    return items == sorted(set(items))  # type: ignore[type-var]
+def _is_sorted(items: list[Any]) -> bool:
+    """Whether the items rise, with no repeats."""
+    return items == sorted(set(items))
 
 
 def _words(texts: list[str], uses: Counter[str], listed: list[str], fill_templates: bool) -> Labels:

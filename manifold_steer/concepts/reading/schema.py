@@ -18,7 +18,9 @@ Label = str | tuple[str, ...]
 @dataclass(frozen=True)
 class Row:
     where: str  # such as "line 7", for messages
-    cells: dict[str, Any]  # checked, and under the schema's own keys
+    # The checked cells, under `KEYS`. A document's top level adds three more keys: "about",
+    # "share" (of the examples to hold out) and "subject" (the value that the row describes).
+    cells: dict[str, Any]
     extras: dict[str, Any] = field(default_factory=dict)  # the columns that the schema lacks
     separator: str = ","  # between the cells of a table, which hints at its decimal mark
 
@@ -240,3 +242,22 @@ def checked_row(
 def keyed_row(where: str, cells: Mapping[str, Any]) -> Row:
     """A row whose cells are already under the schema's keys."""
     return checked_row(where, [(key, key, cell) for key, cell in cells.items()])
+
+
+def distinct_cells(rows: list[Row], key: str) -> list[Any]:
+    """The distinct cells under a key, in order."""
+    cells = {repr(row.cells[key]): row.cells[key] for row in rows if key in row.cells}
+    return list(cells.values())
+
+
+def extra_columns(rows: list[Row]) -> list[str]:
+    """The names of the columns that are the user's own."""
+    return list(dict.fromkeys(name for row in rows for name in row.extras))
+
+
+def setting(rows: list[Row], key: str) -> Any:
+    """What the file says of the whole concept. A table may repeat it on any of its rows."""
+    given = distinct_cells(rows, key)
+    if len(given) > 1:
+        raise ValueError(f"it gives more than one {key}: {given[0]!r} and {given[1]!r}.")
+    return given[0] if given else None
