@@ -1,8 +1,5 @@
 """Where the car is and how fast it goes, as concepts. An input is `(frames, actions)`."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 
 from manifold_steer import limits
@@ -10,44 +7,86 @@ from manifold_steer.concepts.concept import Concept, Example
 from manifold_steer.worlds.pixels import VELOCITY_FRAMES
 from manifold_steer.worlds.rollouts import COAST, Rollout, clips, play
 
-_HELD_OUT = 8  # few, since their frames are saved with a manifold
-_WATCHED = 3  # frames from which the state can tell the velocity
+_HELD_OUT_CLIPS = 8
+"""They are few, since their frames are saved with a manifold."""
+_FRAMES_WATCHED = 3
+"""From this many frames, the state can tell the velocity."""
+_UNSEEN_SEEDS = 2**40
 
 
 def unseen(episodes: int = 20, *, seed: int = 0) -> list[Rollout]:
-    """Episodes that neither `mountain_car` nor a concept's fit plays, at any ordinary seed."""
-    return play(episodes, seed=2**40 + limits.count("seed", seed, 0))
+    """Play episodes that neither training nor a concept's fit plays, at any ordinary seed.
+
+    Args:
+        episodes: How many to play.
+        seed: Fixes the starts and the actions.
+
+    Returns:
+        A rollout for each episode.
+
+    Example:
+        >>> clips(unseen(2), count=3, length=4).frames.shape
+        torch.Size([3, 4, 3, 128, 128])
+    """
+    return play(episodes, seed=_UNSEEN_SEEDS + limits.count("seed", seed, 0))
 
 
 def position(examples: int = 1500, *, seed: int = 0) -> Concept:
-    """Single frames, labelled with the car's position. Fit it at `layer="encoder"`."""
+    """Make the concept of the car's position. Fit it at `layer="encoder"`.
+
+    Args:
+        examples: How many single frames to fit on.
+        seed: Fixes the episodes, and the frames drawn from them.
+
+    Returns:
+        A concept on a line. It holds out eight frames from unseen episodes.
+
+    Example:
+        >>> manifold = ms.fit(ms.worlds.mountain_car(), position(), "encoder")  # doctest: +SKIP
+    """
 
     def example(clip: Rollout) -> Example:
         return (clip.frames, clip.actions), clip.positions.item()
 
-    axes = ["position"]
-    return _concept(
-        example, 1, examples, seed, name="position", axes=axes, bins=100, about={"reads": axes}
+    fitted, held_out = _fitted_and_held_out(examples, length=1, seed=seed)
+    return Concept(
+        [example(clip) for clip in fitted],
+        held_out=[example(clip) for clip in held_out],
+        name="position",
+        axes=["position"],
+        bins=100,
+        about={"reads": ["position"]},
     )
 
 
 def position_velocity(examples: int = 1500, *, seed: int = 0) -> Concept:
-    """Clips, labelled with the position and velocity that follow. Fit it at `layer="state"`.
+    """Make the concept of the car's position and velocity. Fit it at `layer="state"`.
 
-    The state is what the next frame is drawn from, so that is the step it describes. Velocity
-    shows only over several frames: the model rolls forward, with the car coasting.
+    The next frame is drawn from the state, so a clip is labelled with the step that follows it.
+    Velocity shows only over several frames, so the model rolls forward with the car coasting.
+
+    Args:
+        examples: How many clips of three frames to fit on.
+        seed: Fixes the episodes, and the clips drawn from them.
+
+    Returns:
+        A concept on a plane. It holds out eight clips from unseen episodes.
+
+    Example:
+        >>> model = ms.worlds.mountain_car()  # doctest: +SKIP
+        >>> surface = ms.fit(model, position_velocity(), "state")  # doctest: +SKIP
     """
 
     def example(clip: Rollout) -> Example:
-        actions = torch.cat([clip.actions[:-1], torch.tensor([COAST])])
-        return (clip[:-1].frames, actions), (clip.positions[-1].item(), clip.velocities[-1].item())
+        watched, following = clip[:-1], clip[-1]
+        actions = torch.cat([watched.actions, watched.actions.new_tensor([COAST])])
+        return (watched.frames, actions), (following.positions.item(), following.velocities.item())
 
+    fitted, held_out = _fitted_and_held_out(examples, length=_FRAMES_WATCHED + 1, seed=seed)
     axes = ["position", "velocity"]
-    return _concept(
-        example,
-        _WATCHED + 1,
-        examples,
-        seed,
+    return Concept(
+        [example(clip) for clip in fitted],
+        held_out=[example(clip) for clip in held_out],
         name="position and velocity",
         domain=("line", "line"),
         axes=axes,
@@ -56,15 +95,11 @@ def position_velocity(examples: int = 1500, *, seed: int = 0) -> Concept:
     )
 
 
-def _concept(
-    example: Callable[[Rollout], Example], length: int, count: int, seed: int, **options: Any
-) -> Concept:
+def _fitted_and_held_out(count: int, length: int, seed: int) -> tuple[list[Rollout], list[Rollout]]:
     fitted = clips(play(seed=seed), limits.count("examples", count, 2), length, seed=seed)
-    # One clip from each episode, so that they are independent.
+    # Each held-out clip comes from an episode of its own, so that they are independent.
     held_out = [
-        clips([episode], 1, length, seed=i)[0]
-        for i, episode in enumerate(unseen(_HELD_OUT, seed=seed))
+        clips([episode], 1, length, seed=index)[0]
+        for index, episode in enumerate(unseen(_HELD_OUT_CLIPS, seed=seed))
     ]
-    return Concept(
-        [example(fitted[i]) for i in range(count)], held_out=map(example, held_out), **options
-    )
+    return [fitted[index] for index in range(count)], held_out

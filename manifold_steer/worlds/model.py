@@ -1,8 +1,12 @@
-"""A recurrent world model in three pieces: an encoder, a cell and a decoder."""
+"""A recurrent world model in three pieces: an encoder, a cell and a decoder.
+
+Cached weights are stored under these layers' names, so the names must stay as they are.
+"""
 
 from typing import Literal, get_args
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from manifold_steer.worlds.rollouts import ACTIONS, SIZE, as_float, ink
@@ -10,12 +14,18 @@ from manifold_steer.worlds.rollouts import ACTIONS, SIZE, as_float, ink
 Residual = Literal["scene", "frame"]
 
 WIDTH = 64
+"""The width of a latent, and of a state."""
 ACTION_WIDTH = 16
 PATCH = 8
+"""The side of the squares of pixels that a frame is read and drawn in."""
+
+_CHANNELS = 32
+_GRID = SIZE // PATCH // 2
+"""The side of the coarsest feature map."""
 
 
 class Encoder(nn.Module):
-    """Frames `[batch, 3, 128, 128]` in [0, 1] to latents `[batch, 64]`."""
+    """From frames `[batch, 3, 128, 128]` in [0, 1] to latents `[batch, 64]`."""
 
     scene: Tensor
 
@@ -23,12 +33,12 @@ class Encoder(nn.Module):
         super().__init__()
         self.register_buffer("scene", scene.clone())
         self.layers = nn.Sequential(
-            nn.Conv2d(1, 16, PATCH, stride=PATCH),
+            nn.Conv2d(1, 16, kernel_size=PATCH, stride=PATCH),
             nn.ReLU(),
-            nn.Conv2d(16, 32, 4, stride=2, padding=1),
+            nn.Conv2d(16, _CHANNELS, kernel_size=4, stride=2, padding=1),
             nn.ReLU(),
             nn.Flatten(),
-            nn.Linear(32 * 8 * 8, WIDTH),
+            nn.Linear(_CHANNELS * _GRID * _GRID, WIDTH),
             nn.LayerNorm(WIDTH),
         )
 
@@ -37,13 +47,14 @@ class Encoder(nn.Module):
         return self.read(ink(frames, self.scene))
 
     def read(self, picture: Tensor) -> Tensor:
-        """Ink `[batch, 128, 128]` to latents."""
+        """From ink `[batch, 128, 128]` to latents."""
         # With the channel last in memory, the first convolution is several times faster on a CPU.
-        return self.layers(picture[..., None].permute(0, 3, 1, 2))
+        channel_last = picture[..., None]
+        return self.layers(rearrange(channel_last, "batch y x channel -> batch channel y x"))
 
 
 class Cell(nn.Module):
-    """A latent `[batch, 64]`, an action `[batch]` and the last state, if any, to the next state."""
+    """From a latent `[batch, 64]`, an action `[batch]` and any last state to the next state."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,19 +64,19 @@ class Cell(nn.Module):
     def forward(self, latent: Tensor, action: Tensor, state: Tensor | None = None) -> Tensor:
         if action.is_floating_point() or ((action < 0) | (action >= len(ACTIONS))).any():
             raise ValueError("Actions are the integers 0 (left), 1 (coast) and 2 (right).")
-        return self.gru(torch.cat([latent, self.embedding(action)], -1), state)
+        return self.gru(torch.cat([latent, self.embedding(action)], dim=-1), state)
 
     def unroll(self, latents: Tensor, actions: Tensor, state: Tensor | None = None) -> Tensor:
-        """Latents `[batch, step, 64]` and actions `[batch, step]` to the state after each step."""
+        """From latents `[batch, step, 64]` and actions `[batch, step]` to each step's state."""
         states = []
         for latent, action in zip(latents.unbind(1), actions.unbind(1), strict=True):
             state = self(latent, action, state)
             states.append(state)
-        return torch.stack(states, 1)
+        return torch.stack(states, dim=1)
 
 
 class Decoder(nn.Module):
-    """A state `[batch, 64]` and the frame just seen to the next frame, which is not clipped."""
+    """From a state `[batch, 64]` and the frame just seen to the next frame, not clipped."""
 
     scene: Tensor
 
@@ -76,32 +87,43 @@ class Decoder(nn.Module):
         self.layers = nn.Sequential(
             nn.Linear(WIDTH, 128),
             nn.ReLU(),
-            nn.Linear(128, 32 * 8 * 8),
+            nn.Linear(128, _CHANNELS * _GRID * _GRID),
             nn.ReLU(),
-            nn.Unflatten(1, (32, 8, 8)),
-            nn.ConvTranspose2d(32, 32, 2, stride=2),
+            nn.Unflatten(1, (_CHANNELS, _GRID, _GRID)),
+            nn.ConvTranspose2d(_CHANNELS, _CHANNELS, kernel_size=2, stride=2),
             nn.ReLU(),
         )
-        # A transposed convolution whose stride is its size, as a product: far faster on a CPU.
-        self.patches = nn.Linear(32, PATCH * PATCH, bias=False)
+        # This equals a transposed convolution whose stride is its size, and is far faster on a CPU.
+        self.patches = nn.Linear(_CHANNELS, PATCH * PATCH, bias=False)
 
     def forward(self, state: Tensor, frame: Tensor) -> Tensor:
         canvas = self.scene if self.residual == "scene" else as_float(frame)
-        return canvas - self.draw(state)[:, None]
+        return canvas - rearrange(self.draw(state), "batch y x -> batch 1 y x")
 
     def draw(self, state: Tensor) -> Tensor:
-        """States to the ink `[batch, 128, 128]` that goes on the canvas. Negative ink erases."""
-        features = self.layers(state).permute(0, 2, 3, 1)  # [batch, row, column, channel]
+        """From states to the ink `[batch, 128, 128]` for the canvas. Negative ink erases."""
+        features = rearrange(self.layers(state), "batch channel row col -> batch row col channel")
         patches = self.patches(features)
-        return patches.unflatten(-1, (PATCH, PATCH)).transpose(2, 3).reshape(-1, SIZE, SIZE)
+        return rearrange(patches, "batch row col (y x) -> batch (row y) (col x)", y=PATCH)
 
 
 class WorldModel(nn.Module):
     """Predicts the next frame from the frames and actions so far.
 
-    `scene` is the picture with no car, `[3, 128, 128]`. The decoder adds its output to that, or,
-    with `residual="frame"`, to its input frame as the paper's does. Steering then leaves the old
-    car in the picture, since the state no longer knows where to erase it.
+    It starts untrained. `mountain_car` gives a trained one.
+
+    Args:
+        scene: The picture with no car, `[3, 128, 128]`.
+        residual: What the decoder draws on: the "scene", or its input "frame" as in the paper. On
+            the frame, steering leaves the old car in the picture, since the state no longer knows
+            where to erase it.
+        seed: Of the first weights.
+
+    Example:
+        >>> model = WorldModel(ms.worlds.empty_scene())
+        >>> frames, states = model(ms.worlds.render([[-0.5, -0.49]]), torch.tensor([[2, 2]]))
+        >>> states.shape
+        torch.Size([1, 2, 64])
     """
 
     def __init__(self, scene: Tensor, residual: Residual = "scene", *, seed: int = 0) -> None:
@@ -118,17 +140,26 @@ class WorldModel(nn.Module):
     def forward(
         self, frames: Tensor, actions: Tensor, state: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Watch frames `[batch, step, 3, 128, 128]` and actions `[batch, step]`.
+        """Watch some steps, and predict the frame after each.
 
-        Returns the frame predicted after each step, and the states `[batch, step, 64]`.
+        Args:
+            frames: `[batch, step, 3, 128, 128]`, as uint8 or as floats in [0, 1].
+            actions: The action taken at each step, `[batch, step]`.
+            state: The state `[batch, 64]` after earlier steps, if there were any.
+
+        Returns:
+            The predicted frames, as floats of the same shape, and the states `[batch, step, 64]`.
         """
         if frames.ndim != 5 or frames.shape[:2] != actions.shape or not actions.numel():
             raise ValueError(
                 "Expected frames [batch, step, 3, height, width] and actions [batch, step] that "
                 f"are not empty, but got {list(frames.shape)} and {list(actions.shape)}."
             )
-        # One call for each step, so that `ms.steering` can tell the steps apart.
-        latents = torch.stack([self.encoder(frame) for frame in frames.unbind(1)], 1)
+        # The encoder is called once for each step, so that `ms.steering` can tell the steps apart.
+        latents = torch.stack([self.encoder(frame) for frame in frames.unbind(1)], dim=1)
         states = self.cell.unroll(latents, actions, state)
-        predicted = self.decoder(states.flatten(0, 1), frames.flatten(0, 1))
-        return predicted.unflatten(0, actions.shape), states
+        predicted = self.decoder(
+            rearrange(states, "batch step width -> (batch step) width"),
+            rearrange(frames, "batch step ... -> (batch step) ..."),
+        )
+        return rearrange(predicted, "(batch step) ... -> batch step ...", batch=len(frames)), states

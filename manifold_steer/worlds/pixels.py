@@ -2,94 +2,160 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from manifold_steer.worlds.rollouts import HIGH, LOW, empty_scene, ink, render
 
-_SPACING = 0.005  # a third of a pixel, so that a real car matches some place almost exactly
-PLACES = torch.linspace(LOW, HIGH, round((HIGH - LOW) / _SPACING) + 1)
+Quantity = Literal["position", "velocity"]
+
+_SPACING = 0.005
+"""A third of a pixel, so that a real car matches some place almost exactly."""
+PLACES = torch.linspace(LOW, HIGH, round((HIGH - LOW) / _SPACING) + 1, device="cpu")
 """The positions `[place]` at which `car_match` looks for the car."""
-_COARSE = 5  # behavior keeps every fifth place, which still puts several under one car
 VELOCITY_FRAMES = 6
+"""How many frames a velocity is read from."""
+
+_BEHAVIOR_STRIDE = 5
+"""Behavior keeps every fifth place, which still puts several under one car."""
+_MATCH_FLOOR = 1e-4
+"""Added to every match, so that a frame with no car gives a flat distribution."""
 
 
 def car_match(frames: Tensor) -> Tensor:
-    """How well frames `[..., 3, 128, 128]` show one car at each of `PLACES`: `[..., place]`.
+    """Measure how well frames show one car at each of `PLACES`.
 
-    The score is 2 a·b / (a·a + b·b), where a is the frame's ink and b that of a real frame. It
-    is 1 for the same picture and 0 for no overlap. Frames are uint8, or floats in [0, 1].
+    Args:
+        frames: `[..., 3, 128, 128]`, as uint8 or as floats in [0, 1].
+
+    Returns:
+        `[..., place]`: 2 a·b / (a·a + b·b), where a is the frame's ink and b is that of a real
+        frame. It is 1 for the same picture, and 0 where nothing overlaps.
+
+    Example:
+        >>> round(PLACES[car_match(render(0.25)).argmax()].item(), 3)
+        0.25
     """
-    seen = _ink(frames)
-    cars, sizes = (x.to(seen) for x in _cars())
-    return 2 * (seen @ cars.T) / (seen.square().sum(-1, keepdim=True) + sizes)
+    seen = _car_ink(frames)
+    cars, car_sizes = _real_cars()
+    overlap = seen @ cars.to(seen).T
+    seen_size = seen.square().sum(-1, keepdim=True)
+    return 2 * overlap / (seen_size + car_sizes.to(seen))
 
 
 def car_position(frames: Tensor) -> Tensor:
-    """Where the clearest car in each frame is, `[...]`. Differentiable.
+    """Read where the clearest car in each frame is. Gradients pass through it.
 
-    Of two ghosts this gives the stronger. A centre of mass would lie between them, and would
-    read a cross-fade as smooth motion. The result means nothing where `sharpness` is near 0.
+    Of two ghosts it gives the stronger. A centre of mass would lie between them, and would read a
+    cross-fade as smooth motion.
+
+    Args:
+        frames: `[..., 3, 128, 128]`, as uint8 or as floats in [0, 1].
+
+    Returns:
+        Positions `[...]`. They mean nothing where `sharpness` is near 0.
+
+    Example:
+        >>> round(car_position(render(-0.4)).item(), 2)
+        -0.4
     """
-    return _peak(car_match(frames))
-
-
-def _peak(match: Tensor) -> Tensor:
-    """The top of a parabola through the best place and its neighbours."""
-    best = match.argmax(-1).clamp(1, len(PLACES) - 2)
-    around = best[..., None] + torch.arange(-1, 2, device=best.device)
-    left, middle, right = match.gather(-1, around).unbind(-1)
-    offset = (right - left) / (2 * (2 * middle - left - right)).clamp(min=1e-6)
-    return PLACES.to(match)[best] + _SPACING * offset.clamp(-1, 1)
+    return _best_position(car_match(frames))
 
 
 def sharpness(frames: Tensor) -> Tensor:
-    """How like one real car each frame is, `[...]`.
+    """Measure how like one real car each frame is.
 
-    About 1 for a real frame, 2/3 for two ghosts of half strength, and 0 for no car.
+    Args:
+        frames: `[..., 3, 128, 128]`, as uint8 or as floats in [0, 1].
+
+    Returns:
+        `[...]`: about 1 for a real frame, 2/3 for two ghosts of half strength, and 0 for no car.
+
+    Example:
+        >>> sharpness(empty_scene()).item()
+        0.0
     """
     return car_match(frames).amax(-1)
 
 
-def read_car(frames: Tensor, quantities: Sequence[str] = ()) -> dict[str, Tensor]:
-    """What a run of predicted frames `[row, step, 3, 128, 128]` shows, as a readout gives it.
+def read_car(frames: Tensor, quantities: Sequence[Quantity] = ()) -> dict[str, Tensor]:
+    """Read what a run of predicted frames shows.
 
-    "behavior" is a distribution over where the first frame has the car, and "coordinates" holds
-    the `quantities` asked for: "position", "velocity" or both. Velocity takes the first
-    `VELOCITY_FRAMES` frames, and the last of those then joins the behavior.
+    Args:
+        frames: `[row, step, 3, 128, 128]`.
+        quantities: What to measure. Position is read from the first frame, and velocity from the
+            first six.
+
+    Returns:
+        "behavior", a distribution over where the first frame has the car (and the sixth too, if
+        velocity is asked for); the first frame's "sharpness" `[row]`; and, if any quantities were
+        asked for, "coordinates" `[row, quantity]`.
+
+    Example:
+        >>> frames = render([[0.0, 0.02, 0.04, 0.06, 0.08, 0.1]])
+        >>> round(read_car(frames, ["velocity"])["coordinates"].item(), 2)
+        0.02
     """
-    if unknown := set(quantities) - {"position", "velocity"}:
-        raise ValueError(f"Frames show position and velocity, not {unknown.pop()!r}.")
-    count = VELOCITY_FRAMES if "velocity" in quantities else 1
-    if frames.shape[1] < count:
-        raise ValueError(f"Velocity takes a horizon of {count} or more, not {frames.shape[1]}.")
-    match = car_match(frames[:, :count])
-    # The floor makes a frame with no car a flat distribution.
-    shares = match[:, sorted({0, count - 1}), ::_COARSE].flatten(1) + 1e-4
-    outputs = {"behavior": shares / shares.sum(1, keepdim=True), "sharpness": match[:, 0].amax(1)}
-    places = _peak(match)  # [row, step]
-    found = {"position": places[:, 0]}
-    if count > 1:
-        # Gymnasium updates the velocity, then the position. So under a steady force a, the car
-        # is v t + a t (t + 1) / 2 further on after t steps.
-        t = torch.arange(count, dtype=torch.float64)
-        law = torch.stack([t**0, t, t * (t + 1) / 2], 1)
-        found["velocity"] = places @ torch.linalg.pinv(law)[1].to(places)
+    for quantity in quantities:
+        if quantity not in get_args(Quantity):
+            raise ValueError(f"Frames show position and velocity, not {quantity!r}.")
+    needs_velocity = "velocity" in quantities
+    step_count = VELOCITY_FRAMES if needs_velocity else 1
+    if frames.shape[1] < step_count:
+        raise ValueError(
+            f"Velocity takes a horizon of {step_count} or more, not {frames.shape[1]}."
+        )
+
+    match = car_match(frames[:, :step_count])  # [row, step, place]
+    behavior_steps = [0, -1] if needs_velocity else [0]
+    coarse_match = match[:, behavior_steps, ::_BEHAVIOR_STRIDE]
+    weights = rearrange(coarse_match, "row step place -> row (step place)") + _MATCH_FLOOR
+    outputs = {
+        "behavior": weights / weights.sum(1, keepdim=True),
+        "sharpness": match[:, 0].amax(1),
+    }
     if quantities:
-        outputs["coordinates"] = torch.stack([found[name] for name in quantities], 1)
+        positions = _best_position(match)
+        measured = {"position": positions[:, 0]}
+        if needs_velocity:
+            measured["velocity"] = _first_velocity(positions)
+        outputs["coordinates"] = torch.stack([measured[name] for name in quantities], dim=1)
     return outputs
 
 
-def _ink(frames: Tensor) -> Tensor:
-    """`[..., pixel]`. What is lighter than the scene is no part of a car."""
-    return ink(frames, empty_scene().to(frames.device)).clamp(min=0).flatten(-2)
+def _best_position(match: Tensor) -> Tensor:
+    """The top of a parabola through the best place and its two neighbours."""
+    best = match.argmax(-1).clamp(1, len(PLACES) - 2)
+    neighbourhood = best[..., None] + torch.arange(-1, 2, device=best.device)
+    left, middle, right = match.gather(-1, neighbourhood).unbind(-1)
+    curvature = 2 * middle - left - right
+    offset = (right - left) / (2 * curvature).clamp(min=1e-6)
+    return PLACES.to(match)[best] + _SPACING * offset.clamp(-1, 1)
+
+
+def _first_velocity(positions: Tensor) -> Tensor:
+    """The velocity `[row]` at the first of some positions `[row, step]`, by least squares."""
+    # Gymnasium updates the velocity and then the position. So under a steady force a, the car is
+    # v t + a t (t + 1) / 2 further on after t steps.
+    t = torch.arange(positions.shape[1], dtype=torch.float64, device="cpu")
+    terms = torch.stack([torch.ones_like(t), t, t * (t + 1) / 2], dim=1)
+    velocity_weights = torch.linalg.pinv(terms)[1]
+    return positions @ velocity_weights.to(positions.dtype).to(positions.device)
+
+
+def _car_ink(frames: Tensor) -> Tensor:
+    """The ink `[..., pixel]` that could be a car's. What is lighter than the scene is not."""
+    darker = ink(frames, empty_scene().to(frames.device)).clamp(min=0)
+    return rearrange(darker, "... y x -> ... (y x)")
 
 
 @functools.cache
-def _cars() -> tuple[Tensor, Tensor]:
+def _real_cars() -> tuple[Tensor, Tensor]:
     """The ink of a real car at each place `[place, pixel]`, and its squared norm `[place]`."""
     # A tensor first made under inference mode could not take part in a later backward pass.
     with torch.inference_mode(False):
-        cars = _ink(render(PLACES))
+        cars = _car_ink(render(PLACES))
         return cars, cars.square().sum(-1)
