@@ -124,7 +124,7 @@ def _share_folded(line: Distances, step: float) -> float:
     """The share of pairs of a line's points that are not adjacent, yet closer than a step."""
     close_pairs = 0
     for rows, distances in line.to_others():
-        close_pairs += np.count_nonzero(np.triu(distances < step, k=rows.start + 2))
+        close_pairs += int(np.count_nonzero(np.triu(distances < step, k=rows.start + 2)))
     return close_pairs / math.comb(len(line) - 1, 2)
 
 
