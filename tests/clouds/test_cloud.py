@@ -49,7 +49,7 @@ def test_agrees_with_scipy_and_scikit_learn(rng, n):
 
     z = PCA(5, svd_solver="full").fit_transform(x)
     latent, linear = pdist(u[:, None]), pdist(z)
-    paths = shortest_path(kneighbors_graph(z, 8, mode="distance"), directed=False)
+    paths = shortest_path(kneighbors_graph(z, 8, mode="distance").toarray(), directed=False)
     geodesic = paths[np.triu_indices(n, 1)]
     residual = np.linalg.lstsq(linear[:, None], latent)[1][0]
     near = [kneighbors_graph(points, 3) for points in (z, u[:, None])]
