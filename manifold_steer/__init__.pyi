@@ -1,27 +1,47 @@
 from . import concepts, signals, worlds
-from .api import compare, features, fit, move, scan, steer, steering, sweep, tune, wrap
 from .clouds.scores import score
-from .clouds.topology import discover
+from .clouds.topology import Discovery, discover
 from .concepts import Concept
+from .evaluation.compare import compare
 from .evaluation.comparison import Comparison
-from .evaluation.isometry import isometry
+from .evaluation.isometry import Isometry, isometry
+from .forecasting.move import Move, move
+from .forecasting.survey import Survey, sweep
 from .forecasting.tracking import Tracker, track
+from .manifolds.fit import fit
 from .manifolds.manifold import Manifold
-from .manifolds.pullback import Pullback
-from .manifolds.steer import Trajectory
+from .manifolds.paths import Path, Pullback, Route, Trip
+from .manifolds.scan import Scan, scan
+from .manifolds.steer import steer
+from .manifolds.steering import steering
 from .manifolds.storage import load
-from .running.processes import alone
+from .manifolds.trajectory import Trajectory
+from .manifolds.tune import tune
+from .running.features import features
+from .running.processes import alone, data_parallel
+from .running.readout import Readout
+from .running.registry import wrap
 
 __all__ = [
     "Comparison",
     "Concept",
+    "Discovery",
+    "Isometry",
     "Manifold",
+    "Move",
+    "Path",
     "Pullback",
+    "Readout",
+    "Route",
+    "Scan",
+    "Survey",
     "Tracker",
     "Trajectory",
+    "Trip",
     "alone",
     "compare",
     "concepts",
+    "data_parallel",
     "discover",
     "features",
     "fit",

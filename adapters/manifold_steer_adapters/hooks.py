@@ -1,11 +1,28 @@
-"""Temporary changes to torch modules. Each is undone when its block ends, on an error too."""
+"""Temporary changes to torch modules.
 
+Each is undone when its block ends, on an error too. Each belongs to the thread that made it: a
+module gets one hook of ours, which runs only the functions that its caller's scope holds.
+"""
+
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from manifold_steer.running import scope
+
+Rewrite = Callable[[Tensor], Tensor | None]
+"""Sees an activation, and returns another or None."""
+
+
+class Stop(Exception):
+    """Ends a forward pass whose rest is not needed."""
 
 
 def hidden(output: Any) -> Tensor:
@@ -23,60 +40,173 @@ def with_hidden(output: Any, new: Tensor | None) -> Any:
     return output._make(items) if hasattr(output, "_make") else type(output)(items)
 
 
-class _Rewrite:
-    def __init__(self, function: Callable[[Tensor], Tensor | None]) -> None:
-        self.function = function
+def rewriting(module: nn.Module, function: Rewrite) -> AbstractContextManager[None]:
+    """Show a module's activation to a function, which may return another."""
 
-    def __call__(self, module: nn.Module, args: Any, output: Any) -> Any:
-        new = self.function(hidden(output))
+    def rewrite(output: Any) -> Any:
+        new = function(hidden(output))
         return None if new is None else with_hidden(output, new)
 
+    return after(module, rewrite)
 
-@contextmanager
-def rewriting(module: nn.Module, function: Callable[[Tensor], Tensor | None]) -> Iterator[None]:
-    """Show a module's activation to a function, which may return another.
 
-    Ours run before the user's hooks, so that those see the steered value, and oldest first.
+def after(module: nn.Module, function: Callable[[Any], Any]) -> AbstractContextManager[None]:
+    """Show a module's whole output to a function, which may return another.
+
+    Ours run oldest first, and before the user's hooks, so that those see the steered value.
     """
-    hooks: Any = module._forward_hooks
-    older = [key for key, hook in hooks.items() if isinstance(hook, _Rewrite)]
-    with module.register_forward_hook(_Rewrite(function), prepend=True):
-        for key in reversed(older):
-            hooks.move_to_end(key, last=False)
-        yield
+    register = partial(module.register_forward_hook, _After(), prepend=True)
+    return _changing(module, "after", function, register)
+
+
+def before(
+    module: nn.Module, function: Callable[[tuple[Any, ...], dict[str, Any]], Any]
+) -> AbstractContextManager[None]:
+    """Show each call's arguments and keyword arguments to a function, which may return others."""
+    register = partial(module.register_forward_pre_hook, _Before(), with_kwargs=True)
+    return _changing(module, "before", function, register)
+
+
+def wrapping(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Call `wrapper(method, *args, **kwargs)` in the place of one object's method."""
+    return replacing(owner, name, lambda method: partial(wrapper, method))
+
+
+def replacing(owner: Any, name: str, change: Callable[[Any], Any]) -> AbstractContextManager[None]:
+    """Put `change(value)` in the place of one object's attribute."""
+    return _changing(owner, f".{name}", change, partial(_switched, owner, name))
 
 
 @contextmanager
-def before(module: nn.Module, function: Callable[[nn.Module, Any, Any], Any]) -> Iterator[None]:
-    """Show each call's arguments and keyword arguments to a function."""
-    with module.register_forward_pre_hook(function, with_kwargs=True):
-        yield
-
-
-@contextmanager
-def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Shadow a method on one object. Other libraries shadow `forward` too, so put theirs back."""
-    own = vars(owner)
-    previous = {name: own[name]} if name in own else {}
-    own[name] = value
-    try:
-        yield
-    finally:
-        del own[name]
-        own.update(previous)
-
-
-@contextmanager
-def together(contexts: Iterable[Any]) -> Iterator[None]:
+def together(contexts: Iterable[AbstractContextManager[Any]]) -> Iterator[None]:
     with ExitStack() as stack:
         for context in contexts:
             stack.enter_context(context)
         yield
 
 
+def has_users_hooks(module: nn.Module) -> bool:
+    for part in module.modules():
+        present = (*part._forward_hooks.values(), *part._forward_pre_hooks.values())
+        if not all(isinstance(hook, scope.Hook) for hook in present):
+            return True
+    return False
+
+
+def evaluating(model: nn.Module) -> AbstractContextManager[None]:
+    """For a pass of our own: turn dropout off, and restore each submodule's own mode after."""
+    return together(
+        [scope.shared((id(model), "eval"), partial(_in_eval_mode, model)), uncompiled()]
+    )
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Run compiled functions as plain Python. Their graphs would miss our hooks, or keep them."""
+    if "torch._dynamo" not in sys.modules:  # then nothing is compiled, and importing it is slow
+        return nullcontext()
+    return scope.shared("uncompiled", partial(torch.compiler.set_stance, "force_eager"))
+
+
+def jittered(modules: Iterable[nn.Module]) -> AbstractContextManager[None]:
+    """Give each module's activation one more rounding error of its own dtype."""
+    generator = torch.Generator().manual_seed(0)
+
+    def jitter(activations: Tensor) -> Tensor:
+        noise = torch.randn(activations.shape, generator=generator).to(activations.device)
+        error = activations * noise * torch.finfo(activations.dtype).eps
+        return (activations + error).to(activations.dtype)
+
+    return together([rewriting(module, jitter) for module in modules])
+
+
+@dataclass(eq=False)
+class _Change:
+    owner: Any
+    kind: str
+    function: Callable[..., Any]
+    is_open: bool = True  # a thread that started inside the block may outlive it
+
+
 @contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Turn dropout off, and restore each submodule's own mode."""
+def _changing(
+    owner: Any, kind: str, function: Callable[..., Any], install: Callable[[], Any]
+) -> Iterator[None]:
+    change = _Change(owner, kind, function)
+    try:
+        with scope.shared((id(owner), kind), install), scope.holding(change):
+            yield
+    finally:
+        change.is_open = False
+
+
+def _callers_functions(owner: Any, kind: str) -> list[Callable[..., Any]]:
+    return [
+        x.function
+        for x in scope.held()
+        if isinstance(x, _Change) and x.owner is owner and x.kind == kind and x.is_open
+    ]
+
+
+class _After(scope.Hook):
+    def __call__(self, module: nn.Module, args: Any, output: Any) -> Any:
+        for function in _callers_functions(module, "after"):
+            if (new := function(output)) is not None:
+                _refuse_checkpointing()
+                output = new
+        return output
+
+
+class _Before(scope.Hook):
+    def __call__(self, module: nn.Module, args: Any, kwargs: Any = None) -> Any:
+        # Torch leaves out `kwargs` if another thread takes this hook off in the middle of a call.
+        # The caller then holds no function.
+        functions = _callers_functions(module, "before")
+        for function in functions:
+            if (new := function(args, kwargs)) is not None:
+                _refuse_checkpointing()
+                args, kwargs = new
+        return (args, kwargs) if functions else None
+
+
+class _Switch:
+    """Stands in for an attribute, and acts for each caller as that caller has changed it."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        self._owner, self._kind = owner, f".{name}"
+        self.__wrapped__ = getattr(owner, name)  # `inspect.signature` follows this name
+
+    def _current(self) -> Any:
+        value = self.__wrapped__
+        for change in _callers_functions(self._owner, self._kind):
+            value = change(value)
+        return value
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._current()(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            return getattr(object.__getattribute__(self, "__wrapped__"), name)
+        return getattr(self._current(), name)
+
+
+@contextmanager
+def _switched(owner: Any, name: str) -> Iterator[None]:
+    """Other libraries shadow `forward` on the object too, so theirs is put back."""
+    own = vars(owner)
+    had_own, previous = name in own, own.get(name)
+    own[name] = _Switch(owner, name)
+    try:
+        yield
+    finally:
+        if had_own:
+            own[name] = previous
+        else:
+            del own[name]
+
+
+@contextmanager
+def _in_eval_mode(model: nn.Module) -> Iterator[None]:
     training = [module for module in model.modules() if module.training]
     try:
         for module in training:
@@ -87,40 +217,17 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def jittered(modules: Iterable[nn.Module]) -> Any:
-    """Give each module's activation one more rounding error of its own dtype."""
-    generator = torch.Generator().manual_seed(0)
-
-    def jitter(h: Tensor) -> Tensor:
-        noise = torch.randn(h.shape, generator=generator).to(h.device)
-        return (h + h * noise * torch.finfo(h.dtype).eps).to(h.dtype)
-
-    return together(rewriting(module, jitter) for module in modules)
-
-
-class Stop(Exception):
-    """Ends a forward pass whose rest is not needed."""
-
-
-def find_blocks(model: nn.Module, path: str | None, depth: int | None = None) -> list[nn.Module]:
-    """The list of blocks: at `path`, or else the outermost list that could be it."""
-    kinds = nn.ModuleList | nn.Sequential
-    lists = {name: m for name, m in model.named_modules() if isinstance(m, kinds) and len(m)}
-    outer = [
-        name
-        for name in lists
-        if not any(name.startswith(f"{o}.".lstrip(".")) for o in lists if o != name)
-    ]
-    if path is None:
-        fitting = [name for name in outer if depth in (None, len(lists[name]))]
-        if len(fitting) == 1:
-            return list(lists[fitting[0]])
-    elif path in lists:
-        return list(lists[path])
-    problem = (
-        "Cannot tell where the blocks are" if path is None else f"No list of blocks is at {path!r}"
-    )
-    raise ValueError(
-        f'{problem} in {type(model).__name__}. Name it: ms.wrap(model, layers="path.to.blocks"). '
-        f"Its lists are: {', '.join(map(repr, outer[:8])) or 'none'}."
-    )
+def _refuse_checkpointing() -> None:
+    """A checkpointed module runs again in the backward pass, when the write may be gone."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "torch.utils.checkpoint":
+            # The reentrant kind runs its forward pass with gradients off, so ask its context.
+            context = frame.f_locals.get("ctx")
+            if torch.is_grad_enabled() or any(getattr(context, "needs_input_grad", ())):
+                raise RuntimeError(
+                    "This layer runs under gradient checkpointing, which would compute it again "
+                    "without the write and give wrong gradients. Turn checkpointing off, as with "
+                    "model.gradient_checkpointing_disable()."
+                )
+        frame = frame.f_back

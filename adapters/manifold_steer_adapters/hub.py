@@ -1,6 +1,7 @@
 """Models given by a Hugging Face name or folder."""
 
 import os
+import threading
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +13,9 @@ from transformers import AutoModelForCausalLM, PretrainedConfig
 from manifold_steer import devices
 from manifold_steer.extras import require
 from manifold_steer.running.adapter import Adapter
-from manifold_steer.running.registry import adapt
+from manifold_steer.running.registry import wrap
+
+_loading = threading.Lock()  # so that threads which ask for one name share one model
 
 
 def load(name: str | os.PathLike[str], device: str | None = None, **options: Any) -> Adapter:
@@ -24,10 +27,13 @@ def load(name: str | os.PathLike[str], device: str | None = None, **options: Any
     if folder.is_file():
         raise ValueError(f"{name} is a file, and a model is a Hugging Face name or folder.")
     written = max((file.stat().st_mtime_ns for file in folder.glob("*")), default=None)
-    return adapt(_model(str(folder) if written else name, str(place), written), **options)
+    with _loading:
+        model = _model(str(folder) if written else name, str(place), written)
+    return wrap(model, **options)
 
 
 @lru_cache(maxsize=1)
+@torch.inference_mode(False)  # a later call may need gradients through these weights
 def _model(name: str, device: str, written: int | None) -> Any:
     """The last model stays loaded, so that `fit("gpt2", …)` then `steer("gpt2", …)` loads once."""
     try:

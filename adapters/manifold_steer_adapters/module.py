@@ -1,273 +1,282 @@
-"""Any `nn.Module` with a list of blocks and a readout function."""
+"""Any `nn.Module` with a list of blocks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from copy import copy
-from itertools import groupby
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map_only
 
-from manifold_steer.concepts.concept import Position
-from manifold_steer.running.adapter import Adapter, Change, Item, Layer, Outputs, Readout, Replay
-from manifold_steer.running.runner import capture
+from manifold_steer.running.adapter import Adapter, Captured, Item, Prepare, Replay
+from manifold_steer.running.batches import in_batches
+from manifold_steer.running.check import ShortcutFailed
+from manifold_steer.running.edits import Edit, edit_tokens
+from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.readout import Outputs, Readout
+from manifold_steer.running.site import Layer, Positions, Selection, Site
 from manifold_steer_adapters import hooks
+from manifold_steer_adapters.stacking import by_shape, in_input_order, repeated, stacked
 
-
-def adapt(
-    model: Any, layers: str | None = None, readout: Any = None, **options: Any
-) -> Adapter | None:
-    if not isinstance(model, nn.Module):
-        return None
-    if "_orig_mod" in model._modules:  # its graph would miss our hooks, or keep them afterwards
-        raise ValueError("A compiled model cannot be steered. Pass the original: model._orig_mod.")
-    if options.keys() & {"encoder", "cell", "decoder"}:
-        from manifold_steer_adapters.recurrent import Recurrent
-
-        if layers is not None:
-            raise ValueError("A recurrent model takes no layers: its sites are named.")
-        return Recurrent(model, readout=readout, **options)
-    if options.keys() - {"tokenizer"}:
-        raise ValueError(f"A plain module takes no {', '.join(options.keys() - {'tokenizer'})}.")
-    return Module(model, hooks.find_blocks(model, layers), readout, options.get("tokenizer"))
+Context = AbstractContextManager[None]
+Run = Callable[[Intervention], Outputs]
 
 
 class Module(Adapter):
     """Inputs are tensors, and those of one shape are stacked into a batch.
 
-    The site is a block's whole output, flattened, or with a position that token's. A subclass
-    overrides `call` to run a model that is not simply called on its batch.
+    The usual site is a block's whole output, flattened. A position picks along its second axis. A
+    subclass overrides `call` to run a model that is not simply called on its batch.
+
+    Args:
+        module: the model.
+        blocks: the modules whose outputs are its layers, in the order in which they run.
+        readout: what to read from its output. By default the output itself.
+        tokenizer: to take text as input.
     """
+
+    named_layers: tuple[str, ...] = ("embed",)
+    feature_positions: Positions = ("all",)
 
     def __init__(
         self,
         module: nn.Module,
         blocks: Sequence[nn.Module],
-        readout: Callable[[Any], Tensor | Outputs] | None = None,
+        readout: Readout | None = None,
         tokenizer: Any = None,
     ) -> None:
         super().__init__(module, type(module).__name__, len(blocks))
-        self.model, self.blocks, self.tokenizer = module, blocks, tokenizer
-        self.function = readout or hooks.hidden
-        self._pooled = False
+        self.model = module
+        self.blocks = blocks
+        self.users_readout = readout
+        self.tokenizer = tokenizer
 
-    @property
-    def named_sites(self) -> tuple[str, ...]:
-        return ("embed",)
-
-    def call(self, batch: Tensor, readout: Readout | None) -> Outputs:
-        """Run the model on `[row, ...]` and read it out."""
-        return self.read(self.model(self.placed(batch)), len(batch), readout)
+    def call(self, batch: Any, readout: Readout) -> Outputs:
+        """Run the model on a batch `[row, ...]`, and read its output."""
+        return readout.outputs(self.model(self.placed(batch)), len(batch))
 
     def placed(self, x: Tensor) -> Tensor:
         """On the model's device, and in its dtype unless these are whole numbers."""
-        floats = (p for p in self.model.parameters() if p.is_floating_point() and not p.is_meta)
-        like = next(floats, x)
+        weights = (w for w in self.model.parameters() if w.is_floating_point() and not w.is_meta)
+        like = next(weights, x)
         return x.to(like) if x.is_floating_point() else x.to(like.device)
 
-    def read(self, output: Any, rows: int, readout: Readout | None) -> Outputs:
-        """What the user's readout makes of the model's output."""
-        result = self.function(output)
-        if isinstance(result, dict):
-            return result
-        if not isinstance(result, Tensor) or result.shape[:1] != (rows,):
-            raise ValueError(f"The readout must return a tensor with the batch's {rows} rows.")
-        result = result.to(torch.promote_types(result.dtype, torch.float32))
-        return {"behavior": result.reshape(rows, -1)} | (
-            {"outputs": result} if result.ndim != 2 else {}
-        )
+    def pool(self, activations: Tensor, batch: Any) -> Tensor:
+        """The mean `[row, width]` over all the tokens of activations `[row, ..., width]`."""
+        return rearrange(activations, "row ... width -> row (...) width").float().mean(dim=1)
 
-    def pooling(self) -> Self:
-        other = copy(self)
-        other._pooled = True
-        return other
-
-    def pool(self, h: Tensor, batch: Tensor) -> Tensor:
-        """The mean `[row, width]` over the tokens of an activation `[row, ..., width]`."""
-        return h.reshape(len(batch), -1, h.shape[-1]).float().mean(1)
-
-    def encode(self, inputs: Sequence[Any], position: Position) -> list[Item]:
-        if isinstance(position, str):
-            raise ValueError(f"A position in this model is a token's index, not {position!r}.")
-        items: list[Item] = []
-        for x in inputs:
-            if isinstance(x, str) and self.tokenizer is None:
-                raise ValueError(f"{self.name} takes tensors. For text, pass ms.wrap a tokenizer.")
-            x = self.tokenizer.encode(x) if isinstance(x, str) else x
-            data = x if isinstance(x, Tensor) else torch.tensor(np.asarray(x))
-            if not data.numel():
-                raise ValueError(f"Input {len(items)} is empty.")
-            items.append(Item(data.detach(), position, data.numel()))
-        return items
-
-    def at(
-        self, layer: Layer, function: Callable[[Tensor], Tensor | None]
-    ) -> AbstractContextManager[None]:
-        """Show a site's activation to a function, which may return another."""
-        if layer != "embed":
-            return hooks.rewriting(self.blocks[int(layer)], function)
-
-        def entering(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
-            name = next((key for key, x in kwargs.items() if isinstance(x, Tensor)), "")
-            if (new := function(args[0] if args else kwargs[name])) is None:
-                return None
-            return ((new, *args[1:]), kwargs) if args else (args, kwargs | {name: new})
-
-        return hooks.before(self.blocks[0], entering)
-
-    def _once(
-        self, layer: Layer, function: Callable[[Tensor], Tensor | None]
-    ) -> AbstractContextManager[None]:
-        """As `at`, for the first time in a pass that the site is reached."""
-        pending = [function]
-        return self.at(layer, lambda h: pending.pop()(h) if pending else None)
-
-    def visit(
-        self, layer: Layer, position: int | None, function: Callable[[Tensor], Tensor | None]
-    ) -> AbstractContextManager[None]:
-        """As `_once`, for the part of the activation that is at a position."""
-
-        def part(h: Tensor) -> Tensor | None:
-            new = function(_site(h, position))
-            return None if new is None else _put(h, position, new)
-
-        return self._once(layer, part)
-
-    def _run(self, batch: Tensor, readout: Readout | None, *contexts: Any) -> Outputs:
-        with hooks.evaluating(self.model), hooks.together(contexts), suppress(hooks.Stop):
-            return self.call(batch, readout)
-        return {}
-
-    def capture(
-        self, items: Sequence[Item], layers: Sequence[Layer], readout: Readout | None
-    ) -> Iterator[tuple[list[int], list[Tensor], Outputs]]:
-        @torch.no_grad()
-        def work(rows: list[int]) -> tuple[list[int], list[Tensor], Outputs]:
-            seen: dict[Layer, Tensor] = {}
-            batch = stacked([items[i] for i in rows])
-
-            def keep(layer: Layer) -> AbstractContextManager[None]:
-                def record(h: Tensor) -> None:
-                    seen[layer] = (self.pool(h, batch) if self._pooled else h).flatten(1).clone()
-                    if readout is None and len(seen) == len(set(layers)):
-                        raise hooks.Stop
-
-                return self.visit(layer, None if self._pooled else items[rows[0]].position, record)
-
-            outputs = self._run(batch, readout, *map(keep, layers))
-            if missed := [layer for layer in layers if layer not in seen]:
-                raise ValueError(f"Layer {missed[0]} of {self.name} never ran.")
-            return rows, [seen[layer] for layer in layers], outputs
-
-        for rows in by_shape(items):
-            each = self.cost(items[rows[0]], readout)
-            for _, batch in self.batches(len(rows), lambda _: each, lambda run: work(rows[run])):  # noqa: B023
-                yield batch
-
-    def hook(
-        self, items: Sequence[Item], layer: Layer, readout: Readout, replacements: Tensor
-    ) -> Outputs:
-        groups = by_shape(items)
-        parts = [
-            self._written([items[i] for i in rows], layer, readout, replacements[rows])
-            for rows in groups
-        ]
-        order = torch.tensor([i for rows in groups for i in rows]).argsort()
-        return {key: torch.cat([part[key] for part in parts])[order] for key in parts[0]}
-
-    def _written(
-        self, items: Sequence[Item], layer: Layer, readout: Readout, new: Tensor, *contexts: Any
-    ) -> Outputs:
-        write = self.visit(layer, items[0].position, lambda _: new.flatten(0, 1))
-        outputs = self._run(repeated(stacked(items), new.shape[1]), readout, write, *contexts)
-        return {key: x.unflatten(0, new.shape[:2]) for key, x in outputs.items()}
-
-    def replay(self, items: Sequence[Item], layer: Layer, readout: Readout) -> Replay | None:
-        """The blocks up to the site run once. After that they only repeat what they returned."""
-        if len(by_shape(items)) > 1:
-            return None
-        below = [] if layer == "embed" else self.blocks[: int(layer) + 1]
-        returned: list[Any] = []
-
-        def recording(block: nn.Module) -> AbstractContextManager[None]:
-            def forward(*args: Any, inner: Any = block.forward, **kwargs: Any) -> Any:
-                output = inner(*args, **kwargs)
-                returned.append(tree_map_only(Tensor, torch.clone, output))
-                return output
-
-            return hooks.patched(block, "forward", forward)
-
-        with hooks.together(map(recording, below)):
-            (activations,), _ = capture(self, items, [layer])
-        if len(returned) != len(below):
-            return None
-
-        def run(replacements: Tensor) -> Outputs:
-            def repeat(x: Tensor) -> Tensor:
-                by_row = x.shape[:1] == (len(items),)
-                return x.repeat_interleave(replacements.shape[1], dim=0) if by_row else x
-
-            def skipping(block: nn.Module, output: Any) -> AbstractContextManager[None]:
-                pending = [lambda *_, **__: tree_map_only(Tensor, repeat, output)]
-                inner = block.forward  # a later call in the same pass has new inputs, and runs
-                return hooks.patched(
-                    block,
-                    "forward",
-                    lambda *a, **kw: (pending.pop() if pending else inner)(*a, **kw),
-                )
-
-            return self._written(
-                items, layer, readout, replacements, *map(skipping, below, returned)
-            )
-
-        return Replay(activations, run, self.cost(items[0], readout))
+    def readout(self, answers: Sequence[str], about: Mapping[str, Any]) -> Readout:
+        return self.users_readout or Readout()
 
     def cost(self, item: Item, readout: Readout | None) -> int:
         return 2**18 + 2**11 * item.size
 
-    def rounding(self) -> AbstractContextManager[None]:
+    def extra_rounding(self) -> Context:
         return hooks.jittered(self.blocks)
 
-    def intervene(
-        self, layer: Layer, positions: Any, change: Change
-    ) -> AbstractContextManager[None]:
-        if not isinstance(positions, int | None):
-            raise ValueError(f"positions in this model is one token's index, not {positions!r}.")
+    def encode(self, inputs: Sequence[Any], positions: Positions) -> list[Item]:
+        self.check_positions(positions)
+        items = []
+        for index, given in enumerate(inputs):
+            if isinstance(given, str):
+                if self.tokenizer is None:
+                    raise ValueError(
+                        f"{self.name} takes tensors. For text, pass ms.wrap a tokenizer."
+                    )
+                given = self.tokenizer.encode(given)
+            data = given if isinstance(given, Tensor) else torch.tensor(np.asarray(given))
+            if not data.numel():
+                raise ValueError(f"Input {index} is empty.")
+            items.append(Item(data.detach(), data.numel()))
+        return items
 
-        def write(h: Tensor) -> Tensor:
-            return _put(
-                h, positions, change(_site(h, positions).flatten(1), torch.arange(len(h)), len(h))
+    def check_positions(self, positions: Positions) -> None:
+        for position in positions:
+            if isinstance(position, str) and position != "all":
+                raise ValueError(
+                    f'A position in {self.name} is an index or "all". {position!r} is for a '
+                    "language model."
+                )
+
+    def capture(
+        self,
+        items: Sequence[Item],
+        sites: Sequence[Site],
+        readout: Readout | None,
+        intervention: Intervention,
+    ) -> Iterator[Captured]:
+        def work(group: list[int], part: slice) -> Captured:
+            rows = group[part]
+            alike = [items[row] for row in rows]
+            batch, seen = stacked(alike), dict[Site, Tensor]()
+
+            def keep(site: Site, activations: Tensor) -> None:
+                seen[site] = activations.clone()
+                if readout is None and len(seen) == len(set(sites)):
+                    raise hooks.Stop
+
+            contexts = [self.writing(site, x, alike) for site, x in intervention.part(rows)]
+            contexts += [self.reading(site, batch, partial(keep, site)) for site in sites]
+            outputs = {}
+            with hooks.evaluating(self.model), hooks.together(contexts), suppress(hooks.Stop):
+                outputs = self.call(batch, readout or self.readout((), {}))
+            for site in sites:
+                if site not in seen:
+                    raise ValueError(f"Layer {site.layer} of {self.name} never ran.")
+            return Captured(rows, [seen[site] for site in sites], outputs)
+
+        for group in by_shape(items):
+            cost = self.cost(items[group[0]], readout)
+            for _, captured in in_batches(self, len(group), partial(work, group), cost=cost):
+                yield captured
+
+    def run(self, items: Sequence[Item], intervention: Intervention, readout: Readout) -> Outputs:
+        groups = by_shape(items)
+        outputs = [
+            self._run_alike([items[row] for row in rows], intervention.part(rows), readout)
+            for rows in groups
+        ]
+        return in_input_order(groups, outputs)
+
+    def _run_alike(
+        self, items: Sequence[Item], intervention: Intervention, readout: Readout
+    ) -> Outputs:
+        """`run`, for items of one shape."""
+        writes = [self.writing(site, edit, items) for site, edit in intervention]
+        with hooks.evaluating(self.model), hooks.together(writes):
+            outputs = self.call(repeated(stacked(items), intervention.waypoints), readout)
+        return by_waypoint(outputs, len(items))
+
+    def replays(self) -> Mapping[str, Prepare]:
+        return {"skipping": self._replay}
+
+    def _replay(self, items: Sequence[Item], sites: Sequence[Site], readout: Readout) -> Replay:
+        groups = by_shape(items)
+        runs = [self.replay_alike([items[row] for row in rows], sites, readout) for rows in groups]
+
+        def run(intervention: Intervention) -> Outputs:
+            outputs = [own(intervention.part(rows)) for own, rows in zip(runs, groups, strict=True)]
+            return in_input_order(groups, outputs)
+
+        return Replay(run, self.cost(items[0], readout))
+
+    def replay_alike(self, items: Sequence[Item], sites: Sequence[Site], readout: Readout) -> Run:
+        """The blocks up to the first site run once. After that they repeat what they returned."""
+        first = min((site.layer for site in sites), key=self.layers.index)
+        below = [] if isinstance(first, str) else self.blocks[: first + 1]
+        returned: list[Any] = []
+
+        def record(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            output = forward(*args, **kwargs)
+            returned.append(tree_map_only(Tensor, torch.clone, output))
+            if len(returned) == len(below):
+                raise hooks.Stop
+            return output
+
+        if below:
+            recorders = [hooks.wrapping(block, "forward", record) for block in below]
+            with hooks.evaluating(self.model), hooks.together(recorders), suppress(hooks.Stop):
+                self.call(stacked(items), readout)
+        if len(returned) != len(below):
+            raise ShortcutFailed("some of the blocks below the site did not run")
+
+        def run(intervention: Intervention) -> Outputs:
+            def repeat(x: Tensor) -> Tensor:
+                has_rows = x.shape[:1] == (len(items),)
+                return x.repeat_interleave(intervention.waypoints, dim=0) if has_rows else x
+
+            skips = [
+                skipping_once(block, partial(tree_map_only, Tensor, repeat, output))
+                for block, output in zip(below, returned, strict=True)
+            ]
+            with hooks.together(skips):
+                return self._run_alike(items, intervention, readout)
+
+        return run
+
+    def intervene(self, intervention: Intervention) -> Context:
+        contexts = [hooks.uncompiled()]
+        for site, edit in intervention:
+            self.check_positions(site.positions)
+            contexts.append(self.at(site.layer, partial(written, site=site, edit=edit)))
+        return hooks.together(contexts)
+
+    def at(self, layer: Layer, function: hooks.Rewrite) -> Context:
+        """Show a layer's activation to a function, which may return another."""
+        if layer != "embed":
+            return hooks.rewriting(self.blocks[int(layer)], function)
+
+        def entering(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if args:
+                new = function(args[0])
+                return None if new is None else ((new, *args[1:]), kwargs)
+            name = next(name for name, x in kwargs.items() if isinstance(x, Tensor))
+            new = function(kwargs[name])
+            return None if new is None else (args, kwargs | {name: new})
+
+        return hooks.before(self.blocks[0], entering)
+
+    def once(self, layer: Layer, function: hooks.Rewrite) -> Context:
+        """As `at`, but only the first time that the layer is reached."""
+        pending = [function]
+        return self.at(layer, lambda activations: pending.pop()(activations) if pending else None)
+
+    def writing(self, site: Site, edit: Edit, items: Sequence[Item]) -> Context:
+        """Make an edit in one of our own passes over these items."""
+        return self.once(site.layer, partial(written, site=site, edit=edit, inputs=len(items)))
+
+    def reading(self, site: Site, batch: Any, keep: Callable[[Tensor], None]) -> Context:
+        """Pass a site's activations `[row, width]` to `keep`, in one of our own passes."""
+
+        def read(activations: Tensor) -> None:
+            if "all" in site.positions:
+                keep(self.pool(activations, batch))
+                return
+            tokens, chosen = _tokens(activations, site)
+            keep(
+                tokens[:, chosen].float().mean(dim=1) if site.is_pooled else tokens[:, chosen][:, 0]
             )
 
-        return self.at(layer, write)
+        return self.once(site.layer, read)
 
 
-def _site(h: Tensor, position: int | None) -> Tensor:
-    if position is not None and (h.ndim < 3 or not -h.shape[1] <= position < h.shape[1]):
-        raise ValueError(f"An activation of shape {list(h.shape)} has no position {position}.")
-    return h if position is None else h[:, position]
+def written(activations: Tensor, site: Site, edit: Edit, inputs: int | None = None) -> Tensor:
+    """Activations `[row, ...]` after an edit. Each input has a row for each waypoint."""
+    tokens, chosen = _tokens(activations, site)
+    pattern = "(input waypoint) token width -> input waypoint token width"
+    tokens = rearrange(tokens, pattern, input=inputs or len(activations))
+    return edit_tokens(tokens, edit, chosen[None, None]).reshape(activations.shape).contiguous()
 
 
-def _put(h: Tensor, position: int | None, new: Tensor) -> Tensor:
-    new = new.to(h).reshape(_site(h, position).shape)
-    return new if position is None else h.select_scatter(new, 1, position)
+def by_waypoint(outputs: Outputs, inputs: int) -> Outputs:
+    """Outputs `[row, ...]` as `[input, waypoint, ...]`."""
+    pattern = "(input waypoint) ... -> input waypoint ..."
+    return {name: rearrange(x, pattern, input=inputs) for name, x in outputs.items()}
 
 
-def stacked(items: Sequence[Item]) -> Any:
-    """The items' data as a batch. Each is a tensor, or a tuple of them."""
-    return tree_map(lambda *parts: torch.stack(parts), *(item.data for item in items))
+def skipping_once(module: nn.Module, output: Callable[[], Any]) -> Context:
+    """Answer a module's first call without running it. A later one has new inputs, and runs."""
+    pending = [output]
+
+    def forward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return pending.pop()() if pending else original(*args, **kwargs)
+
+    return hooks.wrapping(module, "forward", forward)
 
 
-def repeated(batch: Any, times: int) -> Any:
-    """Each row of each tensor in a batch, several times running."""
-    return tree_map_only(Tensor, lambda x: x.repeat_interleave(times, dim=0), batch)
-
-
-def by_shape(items: Sequence[Item]) -> list[list[int]]:
-    def shape(i: int) -> list[torch.Size]:
-        return [x.shape for x in tree_leaves(items[i].data)]
-
-    return [list(rows) for _, rows in groupby(sorted(range(len(items)), key=shape), shape)]
+def _tokens(activations: Tensor, site: Site) -> tuple[Tensor, Tensor]:
+    """Activations `[row, ...]` as `[row, token, width]`, and which `[token]` the site holds."""
+    if not site.positions:
+        tokens = rearrange(activations, "row ... -> row 1 (...)")
+    elif "all" in site.positions:
+        tokens = rearrange(activations, "row ... width -> row (...) width")
+    elif activations.ndim >= 3:
+        tokens = rearrange(activations, "row token ... -> row token (...)")
+    else:
+        raise ValueError(f"An activation of shape {list(activations.shape)} has no positions.")
+    length = tokens.shape[1]
+    places = torch.arange(length, device="cpu")[None]
+    return tokens, Selection.of(site.positions, [length]).mask(places)[0]

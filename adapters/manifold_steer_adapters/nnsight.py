@@ -5,8 +5,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from manifold_steer.running import registry
 from manifold_steer.running.adapter import Adapter
+from manifold_steer.running.registry import wrap
 
 
 def adapt(model: Any, remote: bool = False, **options: Any) -> Adapter:
@@ -16,7 +16,7 @@ def adapt(model: Any, remote: bool = False, **options: Any) -> Adapter:
     if not getattr(model, "dispatched", True):
         model.dispatch()  # a model built by name has no weights until now
     tokenizer = tokenizer or getattr(model, "tokenizer", None)
-    return registry.adapt(model._module, tokenizer=tokenizer, **options)
+    return wrap(model._module, tokenizer=tokenizer, **options)
 
 
 def _remote(model: Any, tokenizer: Any, options: dict[str, Any]) -> Adapter:

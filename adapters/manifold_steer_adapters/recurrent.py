@@ -1,40 +1,47 @@
 """Any recurrent model that comes apart into an encoder, a cell and a decoder."""
 
 import inspect
-from collections.abc import Callable, Container, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import count
-from typing import Any, Self
+from typing import Any
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from manifold_steer import limits
-from manifold_steer.concepts.concept import Position
-from manifold_steer.running.adapter import Change, Item, Layer, Outputs, Readout, Replay
-from manifold_steer.running.runner import capture
+from manifold_steer.running.adapter import Item
+from manifold_steer.running.edits import Edit
+from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.readout import Outputs, Readout
+from manifold_steer.running.site import Layer, Positions, Selection, Site
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.module import Module, by_shape, repeated, stacked
+from manifold_steer_adapters.module import Context, Module, Run, by_waypoint, skipping_once, written
+from manifold_steer_adapters.stacking import repeated, stacked
 
 
 class Recurrent(Module):
     """An input is observations `[step, ...]`, or a tuple of those and actions `[step, ...]`.
 
-    The sites are the outputs of the encoder and of the cell, and a position is a step: by default
+    The layers are the outputs of the encoder and of the cell, and a position is a step: by default
     the last. The model's output is what it predicts after the last observation.
 
     Args:
+        module: the whole model.
         encoder: from an observation to a latent.
         cell: called as `cell(latent, action, state)`, with no action if the inputs have none.
             The first state is None. Of a tuple, such as an LSTM's, the first item is the site.
         decoder: from that site to a prediction. If it needs a second argument, it is also given
             the observation.
         update: is called in the cell's place, and calls it, where the cell takes other arguments.
+        readout: what to read from the predictions. By default they are the behavior.
         horizon: predict this many steps, each from the prediction before, as `[row, step, ...]`.
             They take any actions that follow the observations, and then the last one again.
     """
 
-    baselines = ("linear", "norm-matched", "shuffled")
+    named_layers = ("encoder", "state")
+    feature_positions = ()
 
     def __init__(
         self,
@@ -44,145 +51,150 @@ class Recurrent(Module):
         decoder: Callable[..., Tensor] | None = None,
         *,
         update: Callable[..., Any] | None = None,
-        readout: Callable[[Any], Tensor | Outputs] | None = None,
+        readout: Readout | None = None,
         horizon: int | None = None,
         **unknown: Any,
     ) -> None:
         super().__init__(module, [], readout)
         if unknown:
             raise ValueError(f"A recurrent model takes no {', '.join(unknown)}.")
-        self.encoder, self.cell = _part(module, "encoder", encoder), _part(module, "cell", cell)
         if not callable(decoder):
             raise ValueError(f"decoder must be a module or a function, not {decoder!r:.60}.")
-        self.decoder, self.update = decoder, update or self.cell
-        self._decoder_sees = _required_arguments(decoder) > 1
+        self.encoder = _own_part(module, "encoder", encoder)
+        self.cell = _own_part(module, "cell", cell)
+        self.decoder = decoder
+        self.update = update or self.cell
         self.horizon = None if horizon is None else limits.count("horizon", horizon, 1)
+        self._decoder_takes_observation = _required_arguments(decoder) > 1
 
-    @property
-    def named_sites(self) -> tuple[str, ...]:
-        return ("encoder", "state")
-
-    def pooling(self) -> Self:
-        return self  # a site is one step already
-
-    def encode(self, inputs: Sequence[Any], position: Position) -> list[Item]:
-        if isinstance(position, str):
-            raise ValueError(f"A position in this model is a step's index, not {position!r}.")
-        items, step = [], -1 if position is None else position
-        for i, x in enumerate(inputs):
-            parts = x if isinstance(x, tuple) else (x,)
-            if len(parts) not in (1, 2) or not all(getattr(part, "ndim", 0) for part in parts):
-                raise ValueError(
-                    f"Input {i} must be observations [step, ...], or a tuple of those and actions "
-                    "[step, ...], as tensors. Put a single input in a list."
-                )
-            clip = tuple(torch.as_tensor(part).detach() for part in parts)
-            steps = len(clip[0])
-            if not -steps <= step < steps:
-                raise ValueError(f"Input {i} has {steps} steps, and so no step {step}.")
-            if len(clip[-1]) < steps:
-                raise ValueError(f"Input {i} has {steps} observations but {len(clip[-1])} actions.")
-            items.append(Item(clip, step % steps, clip[0].numel()))
-        return items
+    def readout(self, answers: Sequence[str], about: Mapping[str, Any]) -> Readout:
+        return self.users_readout or _Predictions()
 
     def steps_ahead(self, readout: Readout | None) -> int | None:
-        """The horizon: the user's, or else the one that the concept needs."""
-        return self.horizon or (readout.about.get("horizon") if readout else None)
-
-    def call(
-        self, batch: Any, readout: Readout | None, latent: Any = None, state: Any = None
-    ) -> Outputs:
-        """Watch a clip, then roll forward. Replay gives the first latent and the state before."""
-        observations, *actions = map(self.placed, batch)
-        horizon, seen = self.steps_ahead(readout), observations.shape[1]
-        predictions: list[Tensor] = []
-        for step in range(seen + (horizon or 1) - 1):
-            observation = observations[:, step] if step < seen else predictions[-1]
-            if step or latent is None:
-                latent = self.encoder(observation)
-            state = self.update(latent, *(a[:, min(step, a.shape[1] - 1)] for a in actions), state)
-            if step >= seen - 1:
-                extra = [observation] * self._decoder_sees
-                predictions.append(self.decoder(hooks.hidden(state), *extra))
-        output = torch.stack(predictions, 1) if horizon else predictions[0]
-        return self.read(output, len(output), readout)
-
-    def at(
-        self, layer: Layer, function: Callable[[Tensor], Tensor | None]
-    ) -> AbstractContextManager[None]:
-        return hooks.rewriting(self.encoder if layer == "encoder" else self.cell, function)
-
-    def visit(
-        self, layer: Layer, position: int | None, function: Callable[[Tensor], Tensor | None]
-    ) -> AbstractContextManager[None]:
-        return self._at_steps(layer, [position], function)
-
-    def _at_steps(
-        self,
-        layer: Layer,
-        steps: Container[int | None] | None,
-        function: Callable[[Tensor], Tensor | None],
-    ) -> AbstractContextManager[None]:
-        """Show the flat site to a function at some of its calls, counted from 0, or at all."""
-        calls = count()
-
-        def flat(h: Tensor) -> Tensor | None:
-            new = function(h.flatten(1)) if steps is None or next(calls) in steps else None
-            return None if new is None else new.to(h).view_as(h)
-
-        return self.at(layer, flat)
-
-    def replay(self, items: Sequence[Item], layer: Layer, readout: Readout) -> Replay | None:
-        """The steps before the site, and the encoder at it, run once."""
-        if len(by_shape(items)) > 1:
-            return None
-        (activations,), _ = capture(self, items, [layer])
-        clip, at = tuple(map(self.placed, stacked(items))), items[0].position or 0
-        state = None
-        with hooks.evaluating(self.model):
-            for step in range(at):
-                observation, *action = (part[:, step] for part in clip)
-                state = self.update(self.encoder(observation), *action, state)
-            latent = self.encoder(clip[0][:, at])
-        held = tuple(part[:, at:] for part in clip), latent, state
-
-        def run(replacements: Tensor) -> Outputs:
-            rest, latent, state = repeated(held, replacements.shape[1])
-            new, writes = replacements.flatten(0, 1), []
-            if layer == "encoder":
-                h = hooks.hidden(latent)
-                latent = hooks.with_hidden(latent, new.to(h).view_as(h))
-            else:
-                writes.append(self.visit(layer, 0, lambda _: new))
-            with hooks.evaluating(self.model), hooks.together(writes):
-                outputs = self.call(rest, readout, latent, state)
-            return {key: x.unflatten(0, replacements.shape[:2]) for key, x in outputs.items()}
-
-        return Replay(activations, run, self.cost(items[0], readout))
+        """How many steps to predict. None is one, with no axis for it."""
+        return self.horizon
 
     def cost(self, item: Item, readout: Readout | None) -> int:
         observation = item.data[0][0].numel()
         return 2**16 + 8 * item.size + 64 * observation * (self.steps_ahead(readout) or 1)
 
-    def rounding(self) -> AbstractContextManager[None]:
+    def extra_rounding(self) -> Context:
         return hooks.jittered([self.encoder, self.cell])
 
-    def intervene(
-        self, layer: Layer, positions: Any, change: Change
-    ) -> AbstractContextManager[None]:
-        """In the user's own loop, step n is the site's nth call. By default all are written."""
-        steps = None if positions in (None, "all") else [positions]
-        if isinstance(positions, list | tuple | range):
-            steps = list(positions)
-        if steps is not None and not all(isinstance(n, int) and n >= 0 for n in steps):
-            raise ValueError(
-                f"positions in this model are steps counted from 0, not {positions!r}: "
-                "which step of your own loop is the last cannot be known."
-            )
-        return self._at_steps(layer, steps, lambda h: change(h, torch.arange(len(h)), len(h)))
+    def encode(self, inputs: Sequence[Any], positions: Positions) -> list[Item]:
+        self.check_positions(positions)
+        items = []
+        for index, given in enumerate(inputs):
+            parts = given if isinstance(given, tuple) else (given,)
+            if len(parts) not in (1, 2) or not all(getattr(part, "ndim", 0) for part in parts):
+                raise ValueError(
+                    f"Input {index} must be observations [step, ...], or a tuple of those and "
+                    "actions [step, ...], as tensors. Put a single input in a list."
+                )
+            clip = tuple(torch.as_tensor(part).detach() for part in parts)
+            steps, actions = len(clip[0]), len(clip[-1])
+            for step in positions or (-1,):
+                if isinstance(step, int) and not -steps <= step < steps:
+                    raise ValueError(f"Input {index} has {steps} steps, and so no step {step}.")
+            if actions < steps:
+                raise ValueError(f"Input {index} has {steps} observations but {actions} actions.")
+            items.append(Item(clip, clip[0].numel()))
+        return items
+
+    def call(self, batch: Any, readout: Readout, state: Any = None) -> Outputs:
+        """Watch a clip, then roll forward. A replay gives the state that comes before it."""
+        observations, *actions = (self.placed(part) for part in batch)
+        horizon, watched = self.steps_ahead(readout), observations.shape[1]
+        predictions: list[Tensor] = []
+        for step in range(watched + (horizon or 1) - 1):
+            observation = observations[:, step] if step < watched else predictions[-1]
+            action = [x[:, min(step, x.shape[1] - 1)] for x in actions]
+            state = self.update(self.encoder(observation), *action, state)
+            if step >= watched - 1:
+                extra = [observation] if self._decoder_takes_observation else []
+                predictions.append(self.decoder(hooks.hidden(state), *extra))
+        output = torch.stack(predictions, dim=1) if horizon else predictions[0]
+        return readout.outputs(output, len(output))
+
+    def at(self, layer: Layer, function: hooks.Rewrite) -> Context:
+        return hooks.rewriting(self.encoder if layer == "encoder" else self.cell, function)
+
+    def writing(self, site: Site, edit: Edit, items: Sequence[Item], first: int = 0) -> Context:
+        """`first` is the step at which the pass begins."""
+        steps = None if site.is_span else _steps(site, len(items[0].data[0]))
+        write = partial(written, site=Site(site.layer), edit=edit, inputs=len(items))
+        return self._at_steps(site.layer, steps, write, first)
+
+    def reading(self, site: Site, batch: Any, keep: Callable[[Tensor], None]) -> Context:
+        steps, seen = _steps(site, batch[0].shape[1]), []
+
+        def read(activations: Tensor) -> None:
+            seen.append(rearrange(activations, "row ... -> row (...)").float())
+            if len(seen) == len(steps):
+                keep(torch.stack(seen).mean(dim=0))
+
+        return self._at_steps(site.layer, steps, read)
+
+    def replay_alike(self, items: Sequence[Item], sites: Sequence[Site], readout: Readout) -> Run:
+        """The steps before the first write, and the encoder at that one, run once."""
+        clip = tuple(self.placed(part) for part in stacked(items))
+        first = min(_steps(site, clip[0].shape[1])[0] for site in sites)
+        state = None
+        with hooks.evaluating(self.model):
+            for step in range(first):
+                observation, *action = (part[:, step] for part in clip)
+                state = self.update(self.encoder(observation), *action, state)
+            latent = self.encoder.forward(clip[0][:, first])  # hooks see it in `run`, not here
+        held = tuple(part[:, first:] for part in clip), latent, state
+
+        def run(intervention: Intervention) -> Outputs:
+            rest, latent, state = repeated(held, intervention.waypoints)
+            contexts = [self.writing(site, edit, items, first) for site, edit in intervention]
+            contexts.append(skipping_once(self.encoder, lambda: latent))
+            with hooks.evaluating(self.model), hooks.together(contexts):
+                return by_waypoint(self.call(rest, readout, state), len(items))
+
+        return run
+
+    def intervene(self, intervention: Intervention) -> Context:
+        """In the user's own loop, step n is the layer's nth call. By default all are written."""
+        contexts = [hooks.uncompiled()]
+        for site, edit in intervention:
+            self.check_positions(site.positions)
+            steps = [step for step in site.positions if isinstance(step, int)]
+            if any(step < 0 for step in steps):
+                raise ValueError(
+                    f"positions in this model are steps counted from 0, not {steps}: "
+                    "which step of your own loop is the last cannot be known."
+                )
+            write = partial(written, site=Site(site.layer), edit=edit)
+            is_every_step = site.is_span or not steps
+            contexts.append(self._at_steps(site.layer, None if is_every_step else steps, write))
+        return hooks.together(contexts)
+
+    def _at_steps(
+        self, layer: Layer, steps: Sequence[int] | None, function: hooks.Rewrite, first: int = 0
+    ) -> Context:
+        """Show a layer to a function at some of its calls, counted from `first`, or at all."""
+        calls = count(first)
+
+        def at_step(activations: Tensor) -> Tensor | None:
+            return function(activations) if steps is None or next(calls) in steps else None
+
+        return self.at(layer, at_step)
 
 
-def _part(model: nn.Module, name: str, part: nn.Module | None) -> nn.Module:
+class _Predictions(Readout):
+    baselines = ("linear", "norm-matched", "shuffled", "unsteered")
+
+
+def _steps(site: Site, watched: int) -> list[int]:
+    """Which of so many observed steps a site holds."""
+    places = torch.arange(watched, device="cpu")[None]
+    return places[Selection.of(site.positions, [watched]).mask(places)].tolist()
+
+
+def _own_part(model: nn.Module, name: str, part: nn.Module | None) -> nn.Module:
     if part is None or not any(part is module for module in model.modules()):
         raise ValueError(f"{name} must be one of {type(model).__name__}'s own modules.")
     return part
@@ -193,4 +205,4 @@ def _required_arguments(function: Callable[..., Any]) -> int:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except ValueError:  # a built-in, such as torch.tanh
         return 1
-    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    return sum(x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD for x in parameters)

@@ -1,47 +1,50 @@
 """The Mountain Car model: a recurrent model whose behavior is read from the pixels it draws."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from manifold_steer.concepts.concept import Position
-from manifold_steer.running.adapter import Adapter, Item, Outputs, Readout
-from manifold_steer.worlds import Rollout, WorldModel, read_car
-from manifold_steer_adapters import hooks
+from torch import Tensor
+
+from manifold_steer.running.adapter import Adapter, Item
+from manifold_steer.running.readout import Readout
+from manifold_steer.running.site import Positions
+from manifold_steer.worlds.model import WorldModel
+from manifold_steer.worlds.readout import CarReadout
+from manifold_steer.worlds.rollouts import Rollout
 from manifold_steer_adapters.recurrent import Recurrent
 
 
 def adapt(model: Any, **options: Any) -> Adapter | None:
     if not isinstance(model, WorldModel):
         return None
-    parts: dict[str, Any] = {"encoder": model.encoder, "cell": model.cell}
+    options = {"encoder": model.encoder, "cell": model.cell} | options
     if "decoder" in options:  # whatever that gives, it need not be frames
-        return Recurrent(model, **parts | options)
-    # The encoder never saw a pixel outside [0, 1], and a roll-out feeds it these frames.
-    return World(
-        model,
-        decoder=lambda state, frame: model.decoder(state, frame).clamp(0, 1),
-        **parts | options,
-    )
+        return Recurrent(model, **options)
+
+    def draw(state: Tensor, frame: Tensor) -> Tensor:
+        """The encoder never saw a pixel outside [0, 1], and a roll-out feeds it these frames."""
+        return model.decoder(state, frame).clamp(0, 1)
+
+    return World(model, decoder=draw, **options)
 
 
 class World(Recurrent):
     """It also takes a `Rollout` as an input."""
 
-    def encode(self, inputs: Sequence[Any], position: Position) -> list[Item]:
+    def encode(self, inputs: Sequence[Any], positions: Positions) -> list[Item]:
         clips = [(x.frames, x.actions) if isinstance(x, Rollout) else x for x in inputs]
-        items = super().encode(clips, position)
-        for i, item in enumerate(items):
+        items = super().encode(clips, positions)
+        for index, item in enumerate(items):
             if [part.ndim for part in item.data] != [4, 1]:
                 raise ValueError(
-                    f"Input {i} must be a Rollout, or a tuple of frames [step, 3, 128, 128] and "
-                    f"actions [step], but has shapes {[list(part.shape) for part in item.data]}."
+                    f"Input {index} must be a Rollout, or a tuple of frames [step, 3, 128, 128] "
+                    f"and actions [step], but has shapes {[list(x.shape) for x in item.data]}."
                 )
         return items
 
-    def read(self, output: Any, rows: int, readout: Readout | None) -> Outputs:
-        if self.function is not hooks.hidden:
-            return {"outputs": output} | super().read(output, rows, readout)
-        frames = output.reshape(rows, -1, *output.shape[-3:]).float()
-        return read_car(frames, readout.about.get("reads", ()) if readout else ()) | {
-            "outputs": output
-        }
+    def readout(self, answers: Sequence[str], about: Mapping[str, Any]) -> Readout:
+        return self.users_readout or CarReadout(tuple(about.get("reads", ())), about.get("horizon"))
+
+    def steps_ahead(self, readout: Readout | None) -> int | None:
+        """The user's horizon, or else the one that the readout needs."""
+        return self.horizon or (readout.horizon if isinstance(readout, CarReadout) else None)

@@ -1,111 +1,154 @@
 """The manifold against the straight line and other baselines, on inputs that the fit never saw."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from manifold_steer import limits
-from manifold_steer.concepts.concept import Position
 from manifold_steer.concepts.sampling import spread, template_groups
-from manifold_steer.concepts.space import Space
-from manifold_steer.evaluation import metrics, selectivity
-from manifold_steer.evaluation.arms import Trial
+from manifold_steer.concepts.values import Position
+from manifold_steer.evaluation import metrics
+from manifold_steer.evaluation.baselines import BASELINES
+from manifold_steer.evaluation.changes import Changes
 from manifold_steer.evaluation.comparison import Comparison
-from manifold_steer.manifolds.manifold import Manifold, as_list
-from manifold_steer.manifolds.pullback import Pullback, as_path
-from manifold_steer.manifolds.steer import Trajectory
-from manifold_steer.running.adapter import Adapter
-from manifold_steer.running.runner import capture
+from manifold_steer.evaluation.pairs import Pairs, ends
+from manifold_steer.manifolds.binding import Binding, bind
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.paths import PATHS, Path, Route, Trip, find_path
+from manifold_steer.manifolds.trajectory import Trajectory
+from manifold_steer.manifolds.writes import PINNING, Write, chosen_write
+from manifold_steer.running.adapter import Inputs, Model
+from manifold_steer.running.readout import Outputs, Readout
 
 
+@torch.inference_mode(False)  # a path may need gradients
 def compare(
-    adapter: Adapter,
+    model: Model,
     manifold: Manifold,
-    inputs: Any,
-    paths: Sequence[str | Pullback] | Pullback | None,
-    pairs: int | Sequence[tuple[Any, Any]],
-    waypoints: int,
-    write: str,
-    seed: int,
-    prompts: int,
-    axis: int | str | None,
-    position: Position,
+    inputs: Inputs | None = None,
+    *,
+    paths: Sequence[str | Path] | str | Path | None = None,
+    pairs: Pairs | None = None,
+    waypoints: int | None = None,
+    write: Write | None = None,
+    seed: int = 0,
+    prompts: int | None = None,
+    axis: int | str | None = None,
+    position: Position = None,
 ) -> Comparison:
-    """See `manifold_steer.compare`."""
+    """Score the manifold against the straight line and other baselines. It never refits.
+
+    Args:
+        model: the one that the manifold was fitted on, in any form that `fit` takes.
+        manifold: from `fit` or `load`.
+        inputs: ones that the fit never saw. By default some of the manifold's held-out ones.
+        paths: the rows. Each is a `Path`, a name that `steer` takes, or "norm-matched",
+            "paper-linear", "shuffled", "probe", "jacobian", "off-manifold", "unsteered" or, on a
+            forecaster, "pooled". By default the manifold, and the baselines that suit the model.
+        pairs: how many pairs of values to steer between, or a list of (start, end). By default
+            21, and 6 on a forecaster.
+        waypoints: on each path. By default 50, and 9 on a forecaster.
+        write: as in `steer`.
+        seed: chooses the inputs, the pairs and the shuffles.
+        prompts: how many held-out inputs to use. By default 16, and 4 on a forecaster.
+        axis: on a surface, sample only pairs that move along this one.
+        position: the tokens to write at, as `fit` spells them. By default the fitted ones.
+
+    Returns:
+        A verdict, a table of scores with their intervals, and a page to save.
+
+    Example:
+        >>> result = ms.compare("gpt2", months, pairs=6)
+        >>> print(result.verdict)
+        >>> result.save("months.html")
+    """
+    binding = bind(model, manifold, position)
+    effort = binding.readout.effort
+    rows = _rows(paths, binding.readout)
+    listed, groups = _inputs(binding, inputs, effort.inputs if prompts is None else prompts, seed)
+    pairs = effort.pairs if pairs is None else pairs
+    start, end = ends(manifold.space, pairs, manifold.space.axis(axis), seed)
+    write = chosen_write(write, binding.parts)
+    runner = binding.runner(listed, costly_measures=True)
+    trip = Trip(
+        manifold=manifold,
+        parts=binding.parts,
+        runner=runner,
+        start=start,
+        end=end,
+        waypoints=effort.waypoints if waypoints is None else waypoints,
+        write=write,
+        own=None if write in PINNING else manifold.coordinates_of(runner.activations),
+        seed=seed,
+    )
+    routes = [path.route(trip) for path in rows.values()]
+    results = trip.follow(routes, drop=[] if runner.readout.keeps_outputs else ["outputs"])
+    changes = Changes(trip) if runner.readout.tracks_changes else None
+
+    scores, examples = {}, {}
+    for (name, path), route, outputs in zip(rows.items(), routes, results, strict=True):
+        scores[name] = metrics.scores(manifold, outputs, route.coordinates)
+        if changes:
+            scores[name] |= changes.scores(route, outputs)
+        examples[name] = _longest_pair(trip, path, route, outputs)
+    return Comparison(
+        manifold=manifold,
+        model=binding.adapter.name,
+        paths=rows,
+        scores=scores,
+        examples=examples,
+        inputs=listed,
+        groups=groups,
+        pairs=torch.stack([start, end], dim=1),
+        seed=seed,
+    )
+
+
+def _rows(paths: Sequence[str | Path] | str | Path | None, readout: Readout) -> dict[str, Path]:
+    """Each path under the name of its row. Different paths of one name are numbered."""
+    if paths is None:
+        paths = ["manifold", *readout.baselines]
+    elif isinstance(paths, str | Path):
+        paths = [paths]
+    if not paths:
+        raise ValueError("There are no paths to compare.")
+    known = [*PATHS, *BASELINES, *(x for x in readout.baselines if isinstance(x, Path))]
+    rows: dict[str, Path] = {}
+    uses: Counter[str] = Counter()
+    for path in (find_path(path, known) for path in paths):
+        if not any(path is other for other in rows.values()):
+            uses[path.name] += 1
+            rows[path.name if uses[path.name] == 1 else f"{path.name} {uses[path.name]}"] = path
+    return rows
+
+
+def _inputs(
+    binding: Binding, inputs: Inputs | None, count: int, seed: int
+) -> tuple[list[Any], list[int]]:
+    """The inputs to score, and the template of each."""
+    manifold = binding.manifold
     if inputs is not None:
-        inputs = as_list(inputs)
-        groups = template_groups(inputs, manifold.task.answers)
-    elif manifold.held_out:
-        chosen = spread(manifold.held_out_groups, limits.count("prompts", prompts, 1), seed)
-        inputs = [manifold.held_out[i][0] for i in chosen]
-        groups = [manifold.held_out_groups[i] for i in chosen]
-    else:
+        listed = binding.adapter.split(inputs)
+        return listed, template_groups(listed, manifold.task.answers)
+    if not manifold.held_out:
         raise ValueError(
             "This manifold carries no held-out inputs. Pass inputs= that the fit never saw, "
             "or give the concept held_out= examples."
         )
-    if paths is None:
-        paths = ["manifold", *adapter.baselines]
-    elif isinstance(paths, str | Pullback):
-        paths = [paths]
-    if not paths:
-        raise ValueError("There are no paths to compare.")
-    start, end = _pairs(manifold.space, pairs, manifold.space.axis(axis), seed)
-    sweeper = manifold.on(adapter, inputs, position, side_effects=True)
-    own = manifold.place(sweeper.activations) if write == "shift" else None
-    trial = Trial(manifold, sweeper, start, end, waypoints, write, own, seed)
-    arms = {as_path(path)[0]: trial.arm(path) for path in paths}
-    # Forecasts are small enough to keep for the page. Frames are not.
-    drop = () if adapter.token_width else ("outputs", "quantiles")
-    results = sweeper([edit for _, edit in arms.values()], drop)
-    if adapter.token_width:
-        (h,), natural = capture(adapter, sweeper.items, [sweeper.layer], sweeper.readout)
+    chosen = spread(manifold.held_out_groups, limits.count("prompts", count, 1), seed)
+    listed = [manifold.held_out[index][0] for index in chosen]
+    return listed, [manifold.held_out_groups[index] for index in chosen]
 
-    # The pair that the page shows is chosen by its length, not by its result.
-    shown = int(manifold.space.steps_between(start, end).argmax())
-    data = [item.data for item in sweeper.items]
-    scores, examples = {}, {}
-    for (name, (way, edit)), flat in zip(arms.items(), results, strict=True):
-        outputs = {key: x.unflatten(1, (len(start), waypoints)) for key, x in flat.items()}
-        scores[name] = metrics.scores(manifold, outputs, way.coordinates)
-        if adapter.token_width:
-            scores[name] |= selectivity.scores(manifold, h, natural, edit, outputs)
-        way = replace(way, points=way.points[[shown]], coordinates=way.coordinates[[shown]])
-        outputs = {key: x[:, shown].clone() for key, x in outputs.items()}
-        examples[name] = Trajectory(manifold, name, edit.write, sweeper.engine, data, way, outputs)
-    return Comparison(
-        manifold, adapter.name, scores, examples, inputs, groups, torch.stack([start, end], 1), seed
+
+def _longest_pair(trip: Trip, path: Path, route: Route, outputs: Outputs) -> Trajectory:
+    """The pair that the page shows. It is chosen by its length, and never by its result."""
+    pair = int(trip.manifold.space.steps_between(trip.start, trip.end).argmax())
+    route = replace(
+        route, points=route.points[[pair]], coordinates=route.coordinates[[pair]], intervention=None
     )
-
-
-def _pairs(
-    space: Space, pairs: int | Sequence[tuple[Any, Any]], axis: int | None, seed: int
-) -> tuple[Tensor, Tensor]:
-    """Starts and ends `[pair, axis]`: those listed, or a uniform sample that move one axis each."""
-    if isinstance(pairs, Sequence):
-        if not pairs or any(isinstance(x, str | int | float) or len(x) != 2 for x in pairs):
-            raise ValueError(f"pairs is a count, or a list of (start, end), not {pairs!r:.80}.")
-        start, end = (
-            torch.stack([space.coordinate(x) for x in side]) for side in zip(*pairs, strict=True)
-        )
-        if (same := space.domain.distance(start, end) == 0).any():
-            raise ValueError(f"The pair {pairs[int(same.long().argmax())]!r} goes nowhere.")
-        return start, end
-    generator, nodes = torch.Generator().manual_seed(seed), space.coordinates
-    i, j = torch.triu_indices(len(nodes), len(nodes), 1)
-    start, end = nodes[i], nodes[j]
-    moving = start != end
-    aligned = (moving.sum(1) == 1) & (moving[:, axis] if axis is not None else True)
-    if aligned.sum() < len(nodes) / 2:  # scattered nodes: end level with the start instead
-        drawn = torch.randint(nodes.shape[1], (len(i), 1), generator=generator)
-        end = torch.where(
-            torch.arange(nodes.shape[1]) == (drawn if axis is None else axis), end, start
-        )
-        aligned = (start != end).any(1)
-    candidates = aligned.nonzero()[:, 0]
-    picked = torch.randperm(len(candidates), generator=generator)[: limits.count("pairs", pairs, 1)]
-    chosen = candidates[picked].sort().values
-    return start[chosen], end[chosen]
+    return Trajectory.of(
+        trip, path, route, {name: x[:, pair].clone() for name, x in outputs.items()}
+    )

@@ -8,24 +8,40 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
+from manifold_steer.evaluation import changes, metrics
 from manifold_steer.evaluation.bootstrap import Bootstrap
 from manifold_steer.evaluation.isometry import Isometry, isometry
 from manifold_steer.evaluation.order import Order, order
 from manifold_steer.manifolds.manifold import Manifold
-from manifold_steer.manifolds.steer import Trajectory
+from manifold_steer.manifolds.paths import Path as SteeringPath
+from manifold_steer.manifolds.trajectory import Trajectory
 
 _FEWEST_PAIRS = 5  # below this a bootstrap's interval is far too narrow
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
+    """What `compare` found. Print it, or save its page.
+
+    Attributes:
+        manifold: the one that was tested.
+        model: the model's name.
+        paths: each row's path, by the row's name.
+        scores: by row and score, `[input, pair]`.
+        examples: by row, the outputs along the longest pair.
+        inputs, groups: the inputs that were scored, and the template of each.
+        pairs: the ends, `[pair, start and end, axis]`.
+        seed: of the resampling and the shuffles.
+    """
+
     manifold: Manifold
     model: str
-    scores: dict[str, dict[str, Tensor]]  # by path and score, [input, pair]
-    examples: dict[str, Trajectory]  # by path, along the longest pair
+    paths: dict[str, SteeringPath]
+    scores: dict[str, dict[str, Tensor]]
+    examples: dict[str, Trajectory]
     inputs: list[Any]
     groups: list[int]
-    pairs: Tensor  # [pair, start and end, axis]
+    pairs: Tensor
     seed: int
 
     @cached_property
@@ -36,6 +52,19 @@ class Comparison:
     def engine(self) -> str:
         """What ran: "replay" or "hook"."""
         return next(iter(self.examples.values())).engine
+
+    @property
+    def hook_reason(self) -> str:
+        """Why the hook ran, if it did."""
+        return next(iter(self.examples.values())).hook_reason
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """A few words on each score that has them."""
+        readout = next(iter(self.examples.values())).readout
+        known = {**metrics.MEANINGS, **readout.meanings}
+        known |= {f"{name}_change": changes.MEANING for name in readout.meanings}
+        return {name: known[name] for name in self.names if name in known}
 
     @property
     def names(self) -> list[str]:
@@ -93,7 +122,7 @@ class Comparison:
     @cached_property
     def _judgement(self) -> tuple[bool, str]:
         task, tests, no = self.manifold.task, self.tests, "so this is no evidence of geometry."
-        if not task.is_done:
+        if not task.beats_chance:
             return False, (
                 f"The model does not do this task ({task.accuracy:.0%} right, where chance is "
                 f"{task.chance:.0%}), {no}"
@@ -132,23 +161,25 @@ class Comparison:
         return (
             f"{self.manifold.name} on {self.model}, layer {self.manifold.layer}: "
             f"{len(self.inputs)} inputs × {len(self.pairs)} pairs × {run.route.points.shape[1]} "
-            f"waypoints, {run.write} write, on {self.engine}"
+            f"waypoints, {run.setting}"
         )
 
     def save(self, path: str | Path) -> Path:
         """Write a page that needs no network (.html), all figures (.json) or the table (.csv)."""
-        from manifold_steer.report.results import save_comparison
+        from manifold_steer.report.comparison_page import save_comparison
 
         return save_comparison(self, Path(path))
 
     def __repr__(self) -> str:
         number = "{:.3f}".format
         lines = [self.verdict, "", self.setting]
-        lines += [f"Unsteered: {self.manifold.task}"] * bool(str(self.manifold.task))
+        if str(self.manifold.task):
+            lines.append(f"Unsteered: {self.manifold.task}")
         lines += ["", self.table[self.names].to_string(float_format=number, index_names=False)]
         if len(self.tests):
             title = f"Each path's {self.judged_by} less the manifold's, with a 95% interval:"
             lines += ["", title, self.tests.to_string(float_format=number, index_names=False)]
-        if "pullback" in self.examples:
-            lines += ["", self.examples["pullback"].summary]
+        for run in self.examples.values():
+            if run.route.summary:
+                lines += ["", run.route.summary]
         return "\n".join(lines)

@@ -8,9 +8,9 @@ import torch
 from plotly.subplots import make_subplots
 from torch import Tensor
 
-from manifold_steer.manifolds.steer import Trajectory
+from manifold_steer.manifolds.trajectory import Trajectory
 from manifold_steer.report.style import path_colour, styled, text
-from manifold_steer.running.adapter import Outputs
+from manifold_steer.running.readout import Outputs
 
 
 def forecasts(runs: Mapping[str, Trajectory], natural: Outputs | None = None, row: int = 0) -> Any:

@@ -6,11 +6,15 @@ from typing import Any
 
 from torch import Tensor
 
-from manifold_steer.evaluation.selectivity import distance
-from manifold_steer.manifolds.manifold import Manifold, as_list
-from manifold_steer.manifolds.steer import Trajectory, steer
-from manifold_steer.running.adapter import Adapter, Outputs
-from manifold_steer.running.runner import capture
+from manifold_steer.forecasting.readout import ForecastReadout
+from manifold_steer.manifolds.binding import bind
+from manifold_steer.manifolds.manifold import Manifold, Place
+from manifold_steer.manifolds.steer import steer
+from manifold_steer.manifolds.trajectory import Trajectory
+from manifold_steer.manifolds.writes import Write
+from manifold_steer.running.adapter import Inputs, Model
+from manifold_steer.running.capturing import capture
+from manifold_steer.running.readout import Outputs
 
 _FAR = 1.0  # as far as a ring's own centre. Noise, or a sine of another period, lies near 1.5
 _FORECAST = 0.9  # the least share of the fitted examples whose forecast must show their value
@@ -60,7 +64,8 @@ class Move:
         return (
             f"Moved {run.manifold.name} from {shown(self.located)} to "
             f"{shown(run.coordinates[-1])}. The forecast read "
-            f"{shown(run.manifold.read(self.natural))} before, and {shown(run.reached[0, -1])} now."
+            f"{shown(run.manifold.expressed(self.natural))} before, "
+            f"and {shown(run.reached[0, -1])} now."
         )
 
     def plot(self) -> Any:
@@ -71,7 +76,7 @@ class Move:
 
     def save(self, path: str | Path) -> Path:
         """Write a page (.html), or both forecasts (.csv, .json)."""
-        from manifold_steer.report.results import save_move
+        from manifold_steer.forecasting.pages import save_move
 
         return save_move(self, Path(path))
 
@@ -80,41 +85,46 @@ class Move:
 
 
 def move(
-    adapter: Adapter,
+    model: Model,
     manifold: Manifold,
-    series: Any,
-    to: Any,
-    by: Any,
-    write: str,
-    waypoints: int,
-    axis: int | str | None,
+    series: Inputs,
+    to: Place | None = None,
+    *,
+    by: Place | None = None,
+    write: Write = "subspace",
+    waypoints: int = 13,
+    axis: int | str | None = None,
 ) -> Move:
-    """See `manifold_steer.move`."""
+    """Locate one series on a forecaster's manifold, move it, and keep both forecasts.
+
+    Args:
+        model: the forecaster that the manifold was fitted on.
+        manifold: from `fit` or `load`.
+        series: numbers, with NaN for gaps. Its last samples are used, as many as were fitted.
+        to, by: the target, or how far it lies from the series' own place.
+        write, waypoints, axis: as in `steer`.
+
+    Returns:
+        The series' place, and its forecasts before and after.
+
+    Example:
+        >>> ms.move("amazon/chronos-bolt-tiny", phase, series, by=1.5).after
+    """
     if (to is None) == (by is None):
         raise ValueError("Give either `to` or `by`.")
     if isinstance(series, str | Path):
         raise ValueError("Read a file with ms.signals.read_series(path, column) first.")
-    if len(inputs := as_list(series)) > 1 or not adapter.token_width:
+    binding = bind(model, manifold)
+    inputs = binding.adapter.split(series)
+    if len(inputs) > 1 or not isinstance(binding.readout, ForecastReadout):
         raise ValueError("move takes a forecaster and one series. For others there is ms.steer.")
     if manifold.provenance:
         inputs = [inputs[0][-manifold.provenance.example.size :]]
-    sweeper, index = manifold.on(adapter, inputs), manifold.space.axis(axis)
-    (h,), natural = capture(adapter, sweeper.items, [sweeper.layer], sweeper.readout)
+    runner = binding.runner(inputs)
+    _, natural = capture(runner.adapter, runner.items, runner.sites, runner.readout)
     if by is not None:
-        to = tuple((manifold.place(h) + manifold.space.several(by, index))[0].tolist())
-    run = steer(
-        adapter,
-        manifold,
-        inputs,
-        None,
-        to,
-        "manifold",
-        write,
-        waypoints,
-        None,
-        "shortest",
-        axis,
-        None,
-        None,
-    )
-    return Move(run, natural, float(distance(manifold, h)))
+        step = manifold.targets(by, manifold.space.axis(axis))
+        to = tuple((manifold.coordinates_of(runner.activations) + step)[0].tolist())
+    assert to is not None
+    run = steer(model, manifold, inputs, None, to, write=write, waypoints=waypoints, axis=axis)
+    return Move(run, natural, float(manifold.distance(runner.activations)))

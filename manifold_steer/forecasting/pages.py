@@ -1,15 +1,17 @@
-"""What the files of surveys and tracked runs hold."""
+"""What the files of surveys, tracked runs and moves hold."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from manifold_steer.forecasting import factor_figures as factors
 from manifold_steer.forecasting.forecast_figures import forecasts
-from manifold_steer.report import page
 from manifold_steer.report.formats import save
-from manifold_steer.report.page import Section
+from manifold_steer.report.page import Page, Section
 
 if TYPE_CHECKING:
+    from manifold_steer.forecasting.move import Move
     from manifold_steer.forecasting.survey import Survey
     from manifold_steer.forecasting.tracking import Tracker
 
@@ -36,7 +38,7 @@ _VERDICTS = (
 def save_survey(result: "Survey", path: Path) -> Path:
     settings = result.instrument.settings
 
-    def write_page() -> Path:
+    def page() -> Page:
         summary, name = result.summary, f"Factors in {result.model}"
         parts = summary["quadrant"].str
         verdict = (
@@ -49,10 +51,11 @@ def save_survey(result: "Survey", path: Path) -> Path:
             f"Series of {' or '.join(map(str, lengths))} samples, {settings['samples']} of them "
             f"for each probe, and seed {settings['seed']}."
         )
-        return page.write(path, name, verdict, setting, _sections(result))
+        return Page(title=name, headline=verdict, setting=setting, sections=_sections(result))
 
     table = result.table.set_index("factor")
-    return save(path, table, lambda: {"model": result.model, "settings": settings}, write_page)
+    facts = {"model": result.model, "settings": settings}
+    return save(path, table=table, facts=lambda: facts, page=page)
 
 
 def _sections(result: "Survey") -> list[Section]:
@@ -87,11 +90,31 @@ def save_tracking(tracker: "Tracker", path: Path) -> Path:
     figure, steps, name = tracker.plot(), tracker.steps, tracker.path.stem
     setting = f"{len(steps)} steps from {steps[0]} to {steps[-1]}, all on the same series."
     sections = [Section("Scores by step and layer", [figure, _SCORES])]
+    headline = f"Factors by step in {tracker.path.name}"
     return save(
         path,
-        tracker.table.set_index("step"),
-        lambda: {"settings": tracker.settings},
-        lambda: page.write(
-            path, name, f"Factors by step in {tracker.path.name}", setting, sections
-        ),
+        table=tracker.table.set_index("step"),
+        facts=lambda: {"settings": tracker.settings},
+        page=lambda: Page(title=name, headline=headline, setting=setting, sections=sections),
     )
+
+
+def save_move(result: "Move", path: Path) -> Path:
+    manifold = result.run.manifold
+    table = pd.DataFrame({"before": result.before, "after": result.after}).rename_axis("step")
+    facts = {
+        "located": result.located.tolist(),
+        "distance": result.distance,
+        "cautions": result.cautions,
+    }
+
+    def page() -> Page:
+        parts = [*(f"Caution: {caution}" for caution in result.cautions), result.plot()]
+        return Page(
+            title=manifold.name,
+            headline=result.summary,
+            setting=f"Layer {manifold.layer}, {result.run.write} write.",
+            sections=[Section("Forecasts", parts)],
+        )
+
+    return save(path, table=table, facts=lambda: facts, page=page)

@@ -1,5 +1,6 @@
 """Which factors a time-series model holds, in what shape, and where they can be written."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,15 @@ from typing import Any
 import pandas as pd
 
 from manifold_steer.evaluation.compare import compare
-from manifold_steer.forecasting.instrument import Clouds, Instrument
-from manifold_steer.manifolds.fitting import Fitting
+from manifold_steer.forecasting.instrument import Clouds, Factors, Instrument
+from manifold_steer.forecasting.readout import ForecastReadout
+from manifold_steer.geometry.points import COLLAPSE
 from manifold_steer.manifolds.scan import Scan, scan
-from manifold_steer.manifolds.steer import Trajectory
-from manifold_steer.running.adapter import Adapter, Readout
-from manifold_steer.running.runner import capture
+from manifold_steer.manifolds.trajectory import Trajectory
+from manifold_steer.running.adapter import Adapter, Model
+from manifold_steer.running.capturing import capture
+from manifold_steer.running.registry import wrap
+from manifold_steer.running.site import Layer
 from manifold_steer.signals import Sweep, View
 
 _PATHS = ("manifold", "linear", "pooled", "probe", "unsteered")
@@ -62,16 +66,56 @@ class Survey:
         return self.summary.to_string(float_format="{:.2f}".format, na_rep="–")
 
 
-def survey(adapter: Adapter, instrument: Instrument, steer: bool) -> Survey:
-    """See `manifold_steer.sweep`."""
+def sweep(
+    model: Model,
+    factors: Factors = ("phase", "frequency", "slope", "sine_amplitude", "spike_time_frac"),
+    *,
+    steer: bool = True,
+    layers: Sequence[Layer] | None = None,
+    length: int = 256,
+    steps: int | None = None,
+    samples: int = 1024,
+    noise: float = 0.0,
+    collapse_below: float = COLLAPSE,
+    seed: int = 0,
+) -> Survey:
+    """Score the geometry and a linear probe of each factor, at each layer of a time-series model.
+
+    Args:
+        model: a forecaster, or any module that takes series.
+        factors: "phase", "frequency", "slope" or "torus", which suit forecasts; a parameter of
+            `signals`, or two joined by "+"; or a `Sweep`. A dict gives them names.
+        steer: whether to also `scan` and steer each factor that the model's forecast shows.
+        layers: blocks, counted from 0, and "embed". By default all.
+        length, steps, noise: of the sweeps that are given by name.
+        samples: how many random series each probe gets.
+        collapse_below: as in `score`.
+        seed: of the series.
+
+    Returns:
+        A table with a row for each factor and layer, and a page to save.
+
+    Example:
+        >>> ms.sweep("amazon/chronos-bolt-tiny", ["phase"]).save("sweep.html")
+    """
+    instrument = Instrument(  # this comes first, so that a bad name loads no model
+        factors,
+        layers=layers,
+        length=length,
+        steps=steps,
+        samples=samples,
+        noise=noise,
+        collapse_below=collapse_below,
+        seed=seed,
+    )
+    adapter = wrap(model)
     table, clouds = instrument.measure(adapter)
     # A scan picks the first good layer, and a write to the embedding only swaps the input.
     layers = sorted(table["layer"].unique().tolist(), key=lambda layer: isinstance(layer, str))
     scans, runs = {}, {}
-    for name, sweep in instrument.sweeps.items():
-        if steer and _shows(adapter, sweep):
-            fitting = Fitting(adapter, instrument.sweep(name, **_NOISY))
-            scans[name] = scan(fitting, layers, instrument.seed)
+    for name, factor in instrument.sweeps.items():
+        if steer and _shows(adapter, factor):
+            scans[name] = scan(adapter, instrument.sweep(name, **_NOISY), layers=layers, seed=seed)
             runs[name] = _runs(adapter, scans[name], instrument.seed)
     if scans:
         verdicts = pd.concat({name: s.table for name, s in scans.items()}, names=["factor"])
@@ -81,10 +125,11 @@ def survey(adapter: Adapter, instrument: Instrument, steer: bool) -> Survey:
 
 def _shows(adapter: Adapter, sweep: Sweep) -> bool:
     """Whether the model forecasts, and a readout can estimate this factor from a forecast."""
-    if not adapter.token_width:
+    readout = adapter.readout((), sweep.about)
+    if not isinstance(readout, ForecastReadout):
         return False
-    items = adapter.encode([sweep.series[0]], None)
-    return "coordinates" in capture(adapter, items, [0], Readout((), sweep.about))[1]
+    _, outputs = capture(adapter, adapter.encode([sweep.series[0]], ()), [], readout)
+    return "coordinates" in outputs
 
 
 def _runs(adapter: Adapter, found: Scan, seed: int) -> dict[str, Trajectory]:
@@ -95,5 +140,5 @@ def _runs(adapter: Adapter, found: Scan, seed: int) -> dict[str, Trajectory]:
     last = first + 0.48 * period if period else float(manifold.space.coordinates[:, 0].max())
     pairs = [((first, *others), (last, *others))]
     return compare(
-        adapter, manifold, None, _PATHS, pairs, _WAYPOINTS, "subspace", seed, 1, None, None
+        adapter, manifold, paths=_PATHS, pairs=pairs, waypoints=_WAYPOINTS, seed=seed, prompts=1
     ).examples

@@ -15,7 +15,7 @@ import torch
 from manifold_steer import limits
 from manifold_steer.files import check_suffix, replacing
 from manifold_steer.forecasting.instrument import Factors, Instrument
-from manifold_steer.running.registry import adapt
+from manifold_steer.running.registry import wrap
 
 _FORMAT = "manifold-steer tracking 1"
 
@@ -94,7 +94,7 @@ class Tracker:
                 raise ValueError(f"Step {step} of {self.path} was scored on {then}, not {source}.")
             return
         with _same_randomness():
-            table, clouds = self.instrument.measure(adapt(load(model) if load else model))
+            table, clouds = self.instrument.measure(wrap(load(model) if load else model))
         widths = {str(layer): h.shape[1] for layer, h in next(iter(clouds.values())).items()}
         if self._records and (then := self._records[self.steps[0]]["widths"]) != widths:
             raise ValueError(

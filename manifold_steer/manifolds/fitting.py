@@ -3,193 +3,205 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 
 import torch
 from torch import Tensor
 
 from manifold_steer import limits
-from manifold_steer.concepts.concept import Concept, Position
+from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.space import Space
+from manifold_steer.concepts.values import Position
 from manifold_steer.geometry.behavior import Behavior
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.kernels import smooth
 from manifold_steer.geometry.spline import Spline
-from manifold_steer.geometry.subspace import Scatter
+from manifold_steer.geometry.stacked import stacked
+from manifold_steer.geometry.subspace import Subspace
+from manifold_steer.manifolds import provenance
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.provenance import Provenance
+from manifold_steer.manifolds.statistics import Sample, Statistics
 from manifold_steer.manifolds.task import Task
 from manifold_steer.progress import progress
-from manifold_steer.running import processes
-from manifold_steer.running.adapter import Adapter, Layer, Outputs
+from manifold_steer.running import scope
+from manifold_steer.running.adapter import Adapter, Captured
+from manifold_steer.running.capturing import capture, capture_batches, encode
+from manifold_steer.running.intervention import surrounding
+from manifold_steer.running.processes import Share
+from manifold_steer.running.site import Layer, Site, answer_token, parse_positions
 
 
-@dataclass
-class Statistics:
-    """All that a fit keeps of its examples. Its size does not depend on how many they are."""
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """`fit` describes these."""
 
-    counts: Tensor  # [value]
-    behavior: Tensor  # [value, output], summed
-    marks: Tensor  # see Task.marks
-    sums: list[Tensor]  # by layer, [value, width]
-    scatters: list[Scatter]  # by layer
-    witness: tuple[int, int, list[Tensor]]  # the shortest example's size, index and activations
+    rank: int = 64
+    position: Position = None
+    bins: int | Sequence[int] | None = None
+    smoothing: float | None = None
+    angles: bool = False
 
-    def __add__(self, other: "Statistics") -> "Statistics":
-        return Statistics(
-            self.counts + other.counts,
-            self.behavior + other.behavior,
-            self.marks + other.marks,
-            list(map(add, self.sums, other.sums)),
-            list(map(add, self.scatters, other.scatters)),
-            min(self.witness, other.witness, key=lambda witness: witness[:2]),
-        )
+    def __post_init__(self) -> None:
+        limits.count("rank", self.rank, 1)
+        if self.smoothing is not None and not 0 <= self.smoothing < math.inf:
+            raise ValueError(f"smoothing must be 0 or more, not {self.smoothing!r}.")
 
 
 class Fitting:
-    """One concept on one model, with `fit`'s options."""
+    """One concept on one model, ready to be fitted at any of its layers."""
 
-    def __init__(
-        self,
-        adapter: Adapter,
-        concept: Concept,
-        rank: int = 64,
-        *,
-        position: Position = None,
-        bins: int | Sequence[int] | None = None,
-        smoothing: float | None = None,
-        angles: bool = False,
-    ) -> None:
+    def __init__(self, adapter: Adapter, concept: Concept, options: FitOptions) -> None:
         if not isinstance(concept, Concept):
             raise TypeError(
                 f"Expected a Concept, such as ms.concepts.months(), not {concept!r:.60}."
             )
-        if smoothing is not None and not 0 <= smoothing < math.inf:
-            raise ValueError(f"smoothing must be 0 or more, not {smoothing!r}.")
-        if angles and concept.domain.kinds != ("circle",):
+        if options.angles and concept.domain.kinds != ("circle",):
             raise ValueError("Angle coordinates need a concept on one circle.")
-        self.adapter, self.concept = adapter, concept.for_vocabulary(adapter.is_token)
-        self.rank, self.smoothing, self.angles = limits.count("rank", rank, 1), smoothing, angles
-        self.position = concept.position if position is None else position
-        self.space, self.nodes = self.concept.nodes(bins)
+        self.adapter = adapter
+        self.options = options
+        self.concept = concept.for_vocabulary(adapter.is_token)
+        self.space, self.nodes = self.concept.nodes(options.bins)
         self.task = Task.of(self.concept, self.space, self.nodes)
-        self.items = adapter.encode([x for x, _ in self.concept.examples], self.position)
+        self.readout = adapter.readout(self.task.answers, self.task.about)
 
-    def fit(self, layer: Layer) -> Manifold:
-        layers = [self.adapter.layer(layer)]
-        return self.solve(self.collect(layers, range(len(self.items))), layers, 0)
+        position = concept.position if options.position is None else options.position
+        self.positions = parse_positions(position) or adapter.usual_positions(self.readout)
+        if self.positions and all(answer_token(x) for x in self.positions):
+            raise ValueError(f"Give a token of the prompt too, as in {[-1, *self.positions]}.")
+        inputs = [example for example, _ in self.concept.examples]
+        self.items = encode(adapter, inputs, self.sites(adapter.layers[:1]))
 
-    def collect(self, layers: Sequence[Layer], rows: Sequence[int]) -> Statistics:
+    def sites(self, layers: Sequence[Layer]) -> list[Site]:
+        """A site for each of these layers and each position, in the order in which they run."""
+        ordered = sorted(layers, key=self.adapter.layers.index)
+        each_position = [(position,) for position in self.positions] or [()]
+        return [Site(layer, positions) for layer in ordered for positions in each_position]
+
+    def fit(self, layers: Sequence[Layer]) -> Manifold:
+        """The manifold of all the examples, at all of these layers."""
+        sites = self.sites(layers)
+        return self.solve(self.collect(sites, range(len(self.items))), sites)
+
+    def collect(self, sites: Sequence[Site], rows: Sequence[int]) -> Statistics:
         """Run some of the examples once."""
-        share = processes.Share([self.items[row].data for row in rows], layers)
-        rows = rows[share.of(len(rows))]
-        items, total = [self.items[row] for row in rows], None
-        with progress(len(rows), "capturing") as bar:
-            batches = self.adapter.capture(items, layers, self.task.readout()) if items else ()
-            for batch, activations, outputs in batches:
-                total = self._take(total, [rows[i] for i in batch], layers, activations, outputs)
-                bar.update(len(batch))
-        return reduce(add, filter(None, share.gather(total)))
+        job = [self.items[row].data for row in rows], self.nodes[list(rows)], list(sites)
+        share = Share(self.adapter, *job)
+        rows = list(rows[share.of(len(rows))])
+        total = None
+        if rows:
+            items = [self.items[row] for row in rows]
+            answers = self.task.first_answers(self.nodes[rows])
+            with progress(len(rows), "capturing") as bar:
+                for batch in capture_batches(self.adapter, items, sites, self.readout, answers):
+                    batch = replace(batch, rows=[rows[index] for index in batch.rows])
+                    total = self._add(total, batch, sites)
+                    bar.update(len(batch.rows))
+        first, *others = (part for part in share.gather(total) if part)
+        return sum(others, start=first)
 
-    def _take(
-        self,
-        total: Statistics | None,
-        rows: list[int],
-        layers: Sequence[Layer],
-        activations: list[Tensor],
-        outputs: Outputs,
-    ) -> Statistics:
-        *activations, behavior = (x.cpu().double() for x in (*activations, outputs["behavior"]))
-        places = [*(f"activations at layer {layer}" for layer in layers), "outputs"]
-        for place, x in zip(places, [*activations, behavior], strict=True):
-            if len(bad := (~x.isfinite().all(1)).nonzero()):
-                example = self.concept.examples[rows[int(bad[0])]]
-                raise ValueError(f"The {place} are NaN or infinite for {example[0]!r:.80}.")
-        nodes, size = self.nodes[rows], len(self.space.values)
-        shortest = min(range(len(rows)), key=lambda i: (self.items[rows[i]].size, rows[i]))
-        witness = (
-            self.items[rows[shortest]].size,
-            rows[shortest],
-            [h[shortest].float() for h in activations],
-        )
-        total = total or Statistics(
-            torch.zeros(size, dtype=torch.long),
-            behavior.new_zeros(size, behavior.shape[1]),
-            behavior.new_zeros(4),
-            [h.new_zeros(size, h.shape[1]) for h in activations],
-            [Scatter() for _ in layers],
-            witness,
-        )
-        total.counts += nodes.bincount(minlength=size)
-        total.behavior.index_add_(0, nodes, behavior)
-        total.marks += self.task.marks(outputs, self.space, nodes)
-        total.witness = min(total.witness, witness, key=lambda witness: witness[:2])
-        for sums, scatter, h in zip(total.sums, total.scatters, activations, strict=True):
-            if h.shape[1] != sums.shape[1]:
-                raise ValueError("The site is all tokens, so every example needs the same length.")
-            sums.index_add_(0, nodes, h)
-            scatter.add(h)
+    def _add(self, total: Statistics | None, batch: Captured, sites: Sequence[Site]) -> Statistics:
+        activations = {}
+        for site, points in zip(sites, batch.activations, strict=True):
+            what = f"activations at layer {site.layer}"
+            activations[site] = self._finite(points, batch.rows, what)
+        behavior = self._finite(batch.outputs["behavior"], batch.rows, "outputs")
+        size, row = min((self.items[row].size, row) for row in batch.rows)
+        index = batch.rows.index(row)
+        sample = Sample(size, row, {site: x[index].float() for site, x in activations.items()})
+
+        nodes = self.nodes[batch.rows]
+        total = total or Statistics.empty(len(self.space.values), behavior.shape[1], sample)
+        total.add(nodes, activations, behavior)
+        total.tally += self.task.tally(batch.outputs, self.space, nodes)
+        total.sample = total.sample.or_shorter(sample)
         return total
 
-    def solve(self, statistics: Statistics, layers: Sequence[Layer], which: int) -> Manifold:
-        """The manifold at one of the collected layers."""
-        subspace = statistics.scatters[which].subspace(self.rank)
-        counts = statistics.counts.clamp_min(1)[:, None]
-        centroids = statistics.sums[which] / counts
-        points, seen = subspace.project(centroids), statistics.counts > 0
-        space = _at_angles(self.space, points) if self.angles else self.space
-        knots, penalty = (
-            space.coordinates[seen],
-            self.smoothing if space.continuous else self.smoothing or 0,
-        )
+    def _finite(self, values: Tensor, rows: list[int], what: str) -> Tensor:
+        """Values `[example, ...]` in float64 on the CPU, or an error that names a bad example."""
+        values = values.cpu().double()
+        bad = (~values.isfinite().all(dim=1)).nonzero()
+        if len(bad):
+            example, _ = self.concept.examples[rows[int(bad[0])]]
+            raise ValueError(f"The {what} are NaN or infinite for {example!r:.80}.")
+        return values
 
-        def spline(controls: Tensor) -> Spline:
-            unit = space.step if space.domain.ndim > 1 else torch.ones_like(space.step)
-            if penalty != 0:
-                controls = smooth(
-                    space.domain.scaled(unit), knots / unit, controls, counts[seen, 0], penalty
-                )
-            return Spline(space.domain, knots, controls, unit)
+    def solve(self, statistics: Statistics, sites: Sequence[Site]) -> Manifold:
+        """The manifold at some of the collected sites."""
+        subspaces = tuple(statistics.scatters[site].subspace(self.options.rank) for site in sites)
+        counts = statistics.counts
+        divisors = counts.clamp_min(1)[:, None]
+        sums = torch.cat([statistics.activation_sums[site] for site in sites], dim=1)
+        centroids = sums / divisors
+        points = stacked(subspaces).project(centroids)
+        space = _at_angles(self.space, points) if self.options.angles else self.space
+        task = self.task.with_record(statistics.tally, self.readout)
 
-        flat, pole = Behavior.chart((statistics.behavior / counts)[seen])
-        _, row, activations = statistics.witness
-        typed = self.concept.examples[row][0]
-        provenance = Provenance(
-            self.adapter.describe(),
-            typed if isinstance(typed, str) else None,
-            self.items[row],
-            activations[which],
-            float(subspace.variances.sum().sqrt()),
-        )
-        provenance.remember(self.adapter)
+        seen = counts > 0
+        mean_outputs = (statistics.behavior_sums / divisors)[seen]
+        pole = None
+        if task.gives != "vector":
+            mean_outputs, pole = Behavior.chart(mean_outputs)
         return Manifold(
             name=self.concept.name,
-            layer=layers[which],
-            position=self.position,
+            sites=tuple(sites),
             space=space,
-            subspace=subspace,
-            spline=spline(points[seen]),
+            subspaces=subspaces,
+            spline=self._spline(space, points[seen], counts),
             centroids=centroids.float(),
-            behavior=Behavior(spline(flat), pole),
-            task=self.task.marked(statistics.marks, int(statistics.counts.sum())),
+            behavior=Behavior(self._spline(space, mean_outputs, counts), pole),
+            task=task,
             held_out=tuple(self.concept.held_out),
             held_out_groups=tuple(self.concept.held_out_groups),
-            provenance=provenance,
+            provenance=self._provenance(statistics.sample, sites, subspaces),
         )
+
+    def _spline(self, space: Space, controls: Tensor, counts: Tensor) -> Spline:
+        """Through one control point for each value that has examples."""
+        seen = counts > 0
+        knots = space.coordinates[seen]
+        unit = space.step if space.domain.ndim > 1 else torch.ones_like(space.step)
+        penalty = self.options.smoothing
+        if penalty is None and not space.continuous:
+            penalty = 0
+        if penalty != 0:
+            domain = space.domain.scaled(unit)
+            controls = smooth(domain, knots / unit, controls, counts[seen], penalty)
+        return Spline(space.domain, knots, controls, unit)
+
+    def _provenance(
+        self, sample: Sample, sites: Sequence[Site], subspaces: Sequence[Subspace]
+    ) -> Provenance:
+        """It keeps the last site of the prompt, which depends on the most weights."""
+        index = max(index for index, site in enumerate(sites) if not site.answer_token)
+        site, item = sites[index], self.items[sample.row]
+        activation = sample.activations[site]
+        if surrounding(self.adapter.module):  # the model is known by its unsteered activation
+            with scope.fresh():
+                activation = capture(self.adapter, [item], [site])[0][0][0].float()
+        typed, _ = self.concept.examples[sample.row]
+        origin = Provenance(
+            facts=self.adapter.describe(),
+            text=typed if isinstance(typed, str) else None,
+            example=item,
+            site=site,
+            activation=activation,
+            spread=float(subspaces[index].variances.sum().sqrt()),
+        )
+        provenance.remember(origin, self.adapter)
+        return origin
 
 
 def _at_angles(space: Space, points: Tensor) -> Space:
     """Place each value at its centroid's angle in the first two principal components."""
     if points.shape[1] < 2:
         raise ValueError("Angle coordinates need a rank of at least 2.")
-    order = space.coordinates[:, 0].argsort()
+    declared_order = space.coordinates[:, 0].argsort()
     angles = torch.atan2(points[:, 1], points[:, 0])
-    angles = angles - angles[order[0]]
+    angles = angles - angles[declared_order[0]]
     for turned in (angles % math.tau, -angles % math.tau):
-        if (turned[order].diff() > 0).all():
+        if (turned[declared_order].diff() > 0).all():
             return replace(space, coordinates=turned[:, None], domain=Domain((math.tau,)))
-    found = [space.values[i] for i in (angles % math.tau).argsort()]
+    found = [space.values[index] for index in (angles % math.tau).argsort()]
     raise ValueError(
         f"The centroids' angles scramble the order of the values: {found}. "
         "Try another layer, or leave out angles=True."

@@ -1,56 +1,219 @@
-"""A fitted manifold: frozen, and usable without the model."""
+"""A fitted manifold: data and geometry. It neither checks nor runs a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from manifold_steer.concepts.concept import Example, Position
-from manifold_steer.concepts.space import Space, Value
+from manifold_steer.concepts.space import Space
+from manifold_steer.concepts.values import Example, Position, Value
 from manifold_steer.geometry.behavior import Behavior
 from manifold_steer.geometry.spline import Spline
+from manifold_steer.geometry.stacked import StackedSubspace, stacked
 from manifold_steer.geometry.subspace import Subspace
+from manifold_steer.manifolds import part, writes
+from manifold_steer.manifolds.part import Part
 from manifold_steer.manifolds.provenance import Provenance
 from manifold_steer.manifolds.task import Task
-from manifold_steer.running.adapter import Adapter, Layer, Outputs
-from manifold_steer.running.edits import Edit
-from manifold_steer.running.runner import Sweeper
+from manifold_steer.manifolds.writes import Write
+from manifold_steer.running.readout import Outputs
+from manifold_steer.running.site import Layer, Site, parse_positions, spell_positions
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+Place = Value | Sequence[Value] | Tensor
+"""A value such as "March", a coordinate such as 2.5 or (1, 2), or a list of these."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Manifold:
-    """The shape of one concept at one site of one model, and of the model's outputs along it."""
+    """The shape of one concept in one model, and that of the model's outputs along it.
+
+    `ms.fit` and `ms.load` make one. It may have several sites: layers, tokens, or both. Its
+    activations are then those of the sites side by side, and one spline passes through them all.
+
+    Attributes:
+        name: the concept's.
+        sites: where it was fitted, from the first layer to the last.
+        space: the concept's values and their coordinates.
+        subspaces: each site's principal components.
+        spline: from coordinates to those components.
+        centroids: each value's mean activation, `[value, width]`.
+        behavior: the model's natural output at each coordinate.
+        task: the right answers, and the unsteered model's accuracy.
+        held_out, held_out_groups: the examples that `compare` scores, and their templates.
+        provenance: which model it belongs to.
+        tuning: what `tune` did, if this came from it.
+    """
 
     name: str
-    layer: Layer
-    position: Position
+    sites: tuple[Site, ...]
     space: Space
-    subspace: Subspace
-    spline: Spline  # from coordinates into the subspace
-    centroids: Tensor  # [value, width], unprojected
+    subspaces: tuple[Subspace, ...]
+    spline: Spline
+    centroids: Tensor
     behavior: Behavior
     task: Task
     held_out: tuple[Example, ...]
     held_out_groups: tuple[int, ...]
     provenance: Provenance | None
-    tuning: dict[str, Any] | None = None  # what `tune` did, if this came from it
+    tuning: dict[str, Any] | None = None
 
     @property
     def values(self) -> list[Value]:
+        """The concept's values, in order."""
         return list(self.space.values)
 
-    def point(self, where: Any) -> Tensor:
-        """The activation `[width]` at a value or coordinate; `[n, width]` for a list of them."""
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers that it was fitted at."""
+        return list(dict.fromkeys(site.layer for site in self.sites))
+
+    @property
+    def layer(self) -> Layer | list[Layer]:
+        """The layer that it was fitted at, or a list if there are several."""
+        return self.layers[0] if len(self.layers) == 1 else self.layers
+
+    @property
+    def position(self) -> Position:
+        """The tokens that it was fitted at, as `fit` spells them."""
+        positions = dict.fromkeys(position for site in self.sites for position in site.positions)
+        return spell_positions(tuple(positions))
+
+    @cached_property
+    def subspace(self) -> Subspace | StackedSubspace:
+        """The principal components of all the sites, as one."""
+        return stacked(self.subspaces)
+
+    def point(self, where: Place) -> Tensor:
+        """The activation at a place on the manifold.
+
+        Args:
+            where: a value or a coordinate, or a list of them.
+
+        Returns:
+            `[width]`, or `[place, width]` for a list.
+
+        Example:
+            >>> months.point(["March", 2.5]).shape  # 2.5 is half way to April
+            torch.Size([2, 768])
+        """
         return self.subspace.lift(self.spline(self.space.several(where))).float()
 
-    def locate(self, activations: Any) -> Tensor:
-        """Coordinates of the nearest places: `[...]` on a curve, `[..., axis]` on a surface."""
-        return self.place(torch.as_tensor(activations)).squeeze(-1)
+    def locate(self, activations: Tensor | ArrayLike) -> Tensor:
+        """Find the nearest place on the manifold to each of some activations.
 
-    def place(self, activations: Tensor) -> Tensor:
+        Args:
+            activations: `[..., width]`.
+
+        Returns:
+            Coordinates: `[...]` on a curve, and `[..., axis]` on a surface.
+
+        Example:
+            >>> months.locate(months.point("March"))
+            tensor(2.0000, dtype=torch.float64)
+        """
+        return self.coordinates_of(torch.as_tensor(activations)).squeeze(-1)
+
+    def write(
+        self,
+        activations: Tensor,
+        to: Place,
+        write: Write = "subspace",
+        *,
+        axis: int | str | None = None,
+        layer: Layer | None = None,
+    ) -> Tensor:
+        """Move activations to a place. This is the one line to use in a hook or trace of your own.
+
+        Args:
+            activations: `[..., width]`.
+            to: a value or a coordinate, or a list with one for each row of `activations`.
+            write: how the place enters an activation; see `steer`.
+            axis: on a surface, the one axis to move.
+            layer: which layer the activations are from, if the manifold has several.
+
+        Returns:
+            New activations of the same shape and dtype, on the same device.
+
+        Example:
+            >>> hidden[:, -1] = months.write(hidden[:, -1], to="May")
+        """
+        parts = [x for x in self.parts() if layer in (None, x.site.layer)]
+        parts = [x for x in parts if not x.site.answer_token]
+        if len(parts) != 1:
+            raise ValueError(
+                f"write takes one site's activations, and this manifold has layers {self.layers} "
+                f"at position {self.position!r}. Name one with layer=, or use ms.steering."
+            )
+        index = self.space.axis(axis)
+        write = writes.chosen_write(write, [])
+        edit = writes.edit_to(parts[0], self.targets(to, index), write, index)
+        rows = len(activations) if activations.ndim > 1 else 1
+        tokens = activations.reshape(rows, 1, -1, activations.shape[-1])
+        return edit(tokens).reshape(activations.shape).contiguous()
+
+    def unchecked(self) -> "Manifold":
+        """Lift the check that a model is the fitted one.
+
+        Returns:
+            A copy that any model of this width may use, such as a fine-tune of the fitted one.
+
+        Example:
+            >>> ms.compare(fine_tuned, months.unchecked())
+        """
+        return replace(self, provenance=None)
+
+    def plot(self) -> "Figure":
+        """Draw the manifold and its centroids.
+
+        Returns:
+            A plotly figure, in three dimensions.
+
+        Example:
+            >>> months.plot().show()
+        """
+        from manifold_steer.report.figures import shape
+
+        return shape(self)
+
+    def save(self, path: str | Path) -> Path:
+        """Write a safetensors file that `ms.load` reads. It includes the held-out inputs.
+
+        Args:
+            path: of the file.
+
+        Returns:
+            That path.
+
+        Example:
+            >>> months.save("months.safetensors")
+        """
+        from manifold_steer.manifolds.storage import save
+
+        return save(self, Path(path))
+
+    def parts(self, position: Position = None) -> list[Part]:
+        """The manifold at each of its sites, which `position` moves to other tokens."""
+        if position is None:
+            return list(self._parts)
+        return part.moved_to(self._parts, parse_positions(position))
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        return part.split(self.sites, self.subspaces, self.spline)
+
+    def targets(self, where: Place, axis: int | None = None) -> Tensor:
+        """A place, or a list of them, as coordinates `[place, axis]`."""
+        return self.space.several(where, axis).reshape(-1, self.space.domain.ndim)
+
+    def coordinates_of(self, activations: Tensor) -> Tensor:
         """As `locate`, but always `[..., axis]`."""
         if activations.shape[-1:] != self.subspace.mean.shape:
             raise ValueError(
@@ -61,80 +224,20 @@ class Manifold:
             raise ValueError("Some of the activations are NaN or infinite.")
         return self.spline.locate(self.subspace.project(activations.detach()))
 
-    def edit(self, points: Tensor, write: str, own: Tensor | None = None) -> Edit:
-        """A write of points `[1 or input, k, rank]`; "shift" needs the inputs' own coordinates."""
-        anchors = self.spline(own) if write == "shift" and own is not None else None
-        return Edit(write, self.subspace, points, anchors)
+    def distance(self, activations: Tensor) -> Tensor:
+        """From activations `[..., width]` to the manifold, where the examples' spread is 1."""
+        nearest = self.subspace.lift(self.spline(self.coordinates_of(activations)))
+        return (activations.cpu() - nearest).norm(dim=-1) / self.subspace.variances.sum().sqrt()
 
-    def write(
-        self,
-        activations: Tensor,
-        to: Any,
-        write: str = "subspace",
-        *,
-        axis: int | str | None = None,
-    ) -> Tensor:
-        """Activations `[..., width]` moved to a value, or to one for each row of a list.
-
-        This is the one line to use inside a hook or a trace of your own.
-        """
-        index = self.space.axis(axis)
-        rows = (
-            activations.reshape(-1, activations.shape[-1]) if activations.ndim < 2 else activations
-        )
-        u = per_row(self.space.several(to, index), len(rows), "targets")
-        flat = rows.flatten(0, -2)
-        u = u.repeat_interleave(len(flat) // len(u), dim=0)
-        return self.moved(flat, u, write, index).reshape(activations.shape)
-
-    def moved(self, activations: Tensor, u: Tensor, write: str, axis: int | None) -> Tensor:
-        """Activations `[row, width]` written at coordinates `[row, axis]`."""
-        own = self.place(activations) if write == "shift" or axis is not None else None
-        return self.edit(self.spline(along(u, axis, own))[:, None], write, own)(activations)[:, 0]
-
-    def read(self, outputs: Outputs) -> Tensor:
-        """The coordinates `[..., axis]` that outputs express."""
+    def expressed(self, outputs: Outputs) -> Tensor:
+        """The coordinates `[..., axis]` that a model's outputs express."""
         if "coordinates" in outputs:
             return outputs["coordinates"].cpu().double()
         behavior = outputs["behavior"].cpu()
-        if self.task.names_values and (shares := self.task.probabilities(behavior)) is not None:
-            return self.space.coordinates[shares.argmax(-1)]
+        probabilities = self.task.probabilities(behavior)
+        if probabilities is not None and self.task.names_values:
+            return self.space.coordinates[probabilities.argmax(dim=-1)]
         return self.behavior.locate(behavior)
-
-    def site(self, adapter: Adapter, text: bool) -> Layer:
-        """This manifold's layer, once the model has proved to be the one that it was fitted on."""
-        try:
-            layer = adapter.layer(self.layer)
-        except ValueError as error:
-            raise ValueError(f"The manifold was fitted on another model: {error}") from None
-        if self.provenance:
-            self.provenance.verify(adapter, layer, self.position, text)
-        return layer
-
-    def on(
-        self, adapter: Adapter, inputs: Any, position: Position = None, side_effects: bool = False
-    ) -> Sweeper:
-        """Inputs made ready to be steered at this manifold's site."""
-        inputs = as_list(inputs)
-        layer = self.site(adapter, any(isinstance(x, str) for x in inputs))
-        items = adapter.encode(inputs, self.position if position is None else position)
-        return adapter.sweeper(items, layer, self.task.readout(side_effects))
-
-    def unchecked(self) -> "Manifold":
-        """A copy that any model of this width may use, such as a fine-tune of the fitted one."""
-        return replace(self, provenance=None)
-
-    def plot(self) -> Any:
-        """A plotly figure of the manifold and its centroids, in three dimensions."""
-        from manifold_steer.report.figures import shape
-
-        return shape(self)
-
-    def save(self, path: str | Path) -> Path:
-        """Write a safetensors file that `load` reads."""
-        from manifold_steer.manifolds.storage import save
-
-        return save(self, Path(path))
 
     def __repr__(self) -> str:
         model = f" of {self.provenance.facts['model']}" if self.provenance else ""
@@ -145,35 +248,3 @@ class Manifold:
             str(self.task),
         ]
         return f"Manifold({', '.join(filter(None, parts))})"
-
-
-def per_row(u: Tensor, rows: int, what: str) -> Tensor:
-    """One coordinate, or one for each row, as `[row, axis]`."""
-    u = u.reshape(-1, u.shape[-1])
-    if len(u) not in (1, rows):
-        raise ValueError(f"There are {rows} inputs, but {len(u)} {what}.")
-    return u.expand(rows, -1)
-
-
-def along(u: Tensor, axis: int | None, own: Tensor | None) -> Tensor:
-    """Coordinates `[1 or row, axis]` to go to. With an axis, the others stay at `own`."""
-    u = u.reshape(-1, u.shape[-1])
-    if axis is None or own is None:
-        return u
-    return torch.where(torch.arange(u.shape[1]) == axis, per_row(u, len(own), "targets"), own)
-
-
-def as_list(inputs: Any) -> list[Any]:
-    """Inputs as a list. A string, or one flat run of numbers, is a single input."""
-    if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):  # its keys would pass as prompts
-        raise ValueError(
-            f"The inputs are a {type(inputs).__name__}. Pass a list of them, such as one column, "
-            "or a tokenizer's input_ids without padding."
-        )
-    single = isinstance(inputs, str) or (
-        getattr(inputs, "ndim", None) == 1 and not isinstance(next(iter(inputs), ""), str)
-    )
-    listed: Sequence[Any] = [inputs] if single else list(inputs)
-    if not listed:
-        raise ValueError("There are no inputs.")
-    return [list(listed)] if isinstance(listed[0], int | float) else list(listed)

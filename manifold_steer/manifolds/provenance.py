@@ -1,17 +1,21 @@
 """Which model a manifold belongs to, and the refusal to use it on another."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from manifold_steer.concepts.concept import Position
-from manifold_steer.running import check
-from manifold_steer.running.adapter import Adapter, Item, Layer
-from manifold_steer.running.runner import capture
+from manifold_steer.running import check, scope
+from manifold_steer.running.adapter import Adapter, Item
+from manifold_steer.running.capturing import capture
+from manifold_steer.running.site import Positions, Site
 
-_OVERRIDE = "Fit it again on this model, or use `manifold.unchecked()` if you mean it."
+_REMEDY = "Fit it again on this model, or use `manifold.unchecked()` if you mean it."
+
+# Half precision moves an activation by a few hundredths of the examples' spread and of its norm.
+_SPREAD_SHARE = 0.15
+_NORM_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,58 +29,78 @@ class Provenance:
     facts: dict[str, str]
     text: str | None  # the example as it was typed, if it was text
     example: Item
+    site: Site
     activation: Tensor  # [width]
     spread: float  # the examples' root mean square distance from their mean
 
-    def remember(self, adapter: Adapter) -> None:
-        check.remembered(adapter)[self._key] = _updates(adapter)
 
-    @property
-    def _key(self) -> Any:
-        return tuple(self.activation[:16].tolist())
-
-    def verify(self, adapter: Adapter, layer: Layer, position: Position, text: bool) -> None:
-        """Raise unless this model's activations mean what the fitted model's did."""
-        then, now = self.facts, adapter.describe()
-        if then.get("weights") != now.get("weights") and "weights" in then and "weights" in now:
-            raise ValueError(
-                f"The manifold was fitted on {then['model']} with {then['weights']} weights, and "
-                f"this is {now['model']} with {now['weights']} weights. {_OVERRIDE}"
-            )
-        other = ValueError(
-            f"The manifold was fitted on another model ({then['model']}): this one "
-            f"({now['model']}) has different activations at layer {layer}. {_OVERRIDE}"
+def verify(provenance: Provenance, adapter: Adapter) -> None:
+    """Raise unless this model's activations mean what the fitted model's did."""
+    then, now = provenance.facts, adapter.describe()
+    if "weights" in then and "weights" in now and then["weights"] != now["weights"]:
+        raise ValueError(
+            f"The manifold was fitted on {then['model']} with {then['weights']} weights, and "
+            f"this is {now['model']} with {now['weights']} weights. {_REMEDY}"
         )
-        if adapter.module is None:  # a look at a remote model would cost a place in its queue
-            if (
-                len({facts["model"].rstrip("/").split("/")[-1].lower() for facts in (then, now)})
-                > 1
-            ):
-                raise other
-        elif check.remembered(adapter).get(self._key) != _updates(adapter):
-            try:
-                items = adapter.encode([self.example.data], self.example.position)
-            except ValueError as error:
-                raise other from error
-            activation = capture(adapter, items, [layer])[0][0][0].float()
-            same_width = activation.shape == self.activation.shape
-            # Half precision moves an activation by a few hundredths of the spread and its norm.
-            allowed = 0.15 * self.spread + 0.02 * self.activation.norm()
-            if not same_width or not torch.dist(activation, self.activation) <= allowed:
-                raise other
-            self.remember(adapter)
-        if text and self.text is not None:
-            ids = adapter.encode([self.text], position)[0].data
-            if list(ids) != list(self.example.data):
-                raise ValueError(
-                    f"This model tokenises {self.text!r} as {list(ids)} (start token: "
-                    f"{now.get('start token')}), but the manifold was fitted on "
-                    f"{list(self.example.data)} (start token: {then.get('start token')}). "
-                    f"Pass token ids. Or: {_OVERRIDE}"
-                )
+    if adapter.module is None:  # a look at a remote model would cost a place in its queue
+        is_same = _short_name(then["model"]) == _short_name(now["model"])
+    else:
+        is_same = _is_remembered(provenance, adapter) or _reproduces(provenance, adapter)
+    if not is_same:
+        raise ValueError(
+            f"The manifold was fitted on another model ({then['model']}): this one "
+            f"({now['model']}) has different activations at layer {provenance.site.layer}. "
+            f"{_REMEDY}"
+        )
+    remember(provenance, adapter)
 
 
-def _updates(adapter: Adapter) -> int:
+def verify_tokens(provenance: Provenance, adapter: Adapter, positions: Positions) -> None:
+    """Raise unless this model turns text into the tokens that the fitted one did."""
+    if provenance.text is None:
+        return
+    marks = tuple(position for position in positions if position == "marked")
+    now = list(adapter.encode([provenance.text], marks)[0].data)
+    then = list(provenance.example.data)
+    if now != then:
+        raise ValueError(
+            f"This model tokenises {provenance.text!r} as {now} (start token: "
+            f"{adapter.describe().get('start token')}), but the manifold was fitted on {then} "
+            f"(start token: {provenance.facts.get('start token')}). Pass token ids. Or: {_REMEDY}"
+        )
+
+
+def remember(provenance: Provenance, adapter: Adapter) -> None:
+    """Note that this model, with its weights as they are now, is the fitted one."""
+    check.passed_checks(adapter)[_key(provenance)] = _weight_updates(adapter)
+
+
+def _is_remembered(provenance: Provenance, adapter: Adapter) -> bool:
+    return check.passed_checks(adapter).get(_key(provenance)) == _weight_updates(adapter)
+
+
+def _reproduces(provenance: Provenance, adapter: Adapter) -> bool:
+    try:
+        (item,) = adapter.encode([provenance.example.data], ())
+    except ValueError:
+        return False
+    item = replace(provenance.example, data=item.data)
+    with scope.fresh():  # a steering block round the call does not make it another model
+        (activations,), _ = capture(adapter, [item], [provenance.site])
+    found, expected = activations[0].float(), provenance.activation
+    allowed = _SPREAD_SHARE * provenance.spread + _NORM_SHARE * expected.norm()
+    return found.shape == expected.shape and bool(torch.dist(found, expected) <= allowed)
+
+
+def _key(provenance: Provenance) -> Hashable:
+    return tuple(provenance.activation[:16].tolist())
+
+
+def _short_name(name: str) -> str:
+    return name.rstrip("/").split("/")[-1].lower()
+
+
+def _weight_updates(adapter: Adapter) -> int:
     """How often the weights have changed in place, as by training or `load_state_dict`."""
     weights = () if adapter.module is None else adapter.module.parameters()
-    return sum(p._version for p in weights if not p.is_inference())
+    return sum(weight._version for weight in weights if not weight.is_inference())

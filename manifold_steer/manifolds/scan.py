@@ -1,58 +1,72 @@
 """Every layer side by side: where a concept can be read, and where it can be steered."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
+import torch
 from torch import Tensor
 
-from manifold_steer.concepts.concept import spare_groups
-from manifold_steer.concepts.sampling import spread
-from manifold_steer.evaluation.metrics import on_track
+from manifold_steer.concepts.concept import Concept
+from manifold_steer.concepts.sampling import spare_groups, spread
+from manifold_steer.concepts.space import Space
+from manifold_steer.concepts.values import Position
 from manifold_steer.geometry.subspace import NoVariance
-from manifold_steer.manifolds.fitting import Fitting
+from manifold_steer.manifolds import writes
+from manifold_steer.manifolds.fitting import FitOptions, Fitting
 from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.position_scores import on_track, skill
+from manifold_steer.manifolds.writes import Destination
 from manifold_steer.progress import progress
-from manifold_steer.running.adapter import Layer
-from manifold_steer.running.runner import capture
+from manifold_steer.running.adapter import Item, Model
+from manifold_steer.running.capturing import capture
+from manifold_steer.running.registry import wrap
+from manifold_steer.running.runner import Runner
+from manifold_steer.running.site import Layer
 
-_READ, _STEERED, _COMMANDS = (
-    128,
-    8,
-    24,
-)  # examples located, examples steered, and to how many places
-_PRESENT = 0.5  # half of a blind guess's error is gone
-_AS_GOOD = 0.05
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_LOCATED_EXAMPLES = 128
+_STEERED_EXAMPLES = 8
+_TARGETS = 24  # the most values that each of those is steered to
+_PRESENT = 0.5  # a concept is there once half of a blind guess's error is gone
+_AS_GOOD = 0.05  # a layer that steers within this of the best is about as good
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan:
-    """`table` has a row for each layer.
+    """What `scan` found.
 
-    - readability: the share of a blind guess's error that locating an example removes.
-    - steerability: the same for the output's position, when the manifold is written.
-    - on_track: the share of those outputs within one step of the command.
-    - verdict: "writable", "readable only" or "absent".
+    Attributes:
+        table: a row for each layer. "readability" is the share of a blind guess's error that
+            locating an example on the manifold removes. "steerability" is the same for the
+            output, when the manifold is written. "on_track" is the share of those outputs within
+            one step of the command. "verdict" is "writable", "readable only" or "absent".
+        layer: the earliest that steers about as well as the best. A later write may do no more
+            than set the output.
+        name, model: of the concept and the model.
+        fitted: the manifold at that layer; None if nothing there changes with the concept.
     """
 
     table: pd.DataFrame
-    layer: Layer  # the earliest to steer about as well as the best: a late write merely sets output
+    layer: Layer
     name: str
     model: str
-    fitted: Manifold | None  # None if that layer does not change with the concept
+    fitted: Manifold | None
 
     @property
     def manifold(self) -> Manifold:
-        """At the chosen layer, fitted on all of the examples."""
+        """The manifold at the chosen layer, fitted on all of the examples."""
         if self.fitted is None:
             raise NoVariance(f"Every example of {self.name} gives the same activation.")
         return self.fitted
 
     @property
     def verdict(self) -> str:
+        """One sentence."""
         name, row = self.name, self.table.loc[self.layer]
         if self.fitted is None:
             return f"{self.model} does not hold {name}: every example gives the same activation."
@@ -63,15 +77,15 @@ class Scan:
             f"as the best (on-track share {row['on_track']:.2f})."
         )
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """A plotly figure of readability and steerability by layer."""
-        from manifold_steer.report.figures import layers
+        from manifold_steer.report.scan_page import by_layer
 
-        return layers(self)
+        return by_layer(self)
 
     def save(self, path: str | Path) -> Path:
-        """Write a page (.html), or the table (.json, .csv)."""
-        from manifold_steer.report.results import save_scan
+        """Write a page (.html) or the table (.json, .csv), and return the path."""
+        from manifold_steer.report.scan_page import save_scan
 
         return save_scan(self, Path(path))
 
@@ -79,68 +93,127 @@ class Scan:
         return f"{self.verdict}\n\n{self.table.to_string(float_format='{:.2f}'.format)}"
 
 
-def scan(fitting: Fitting, layers: Sequence[Layer] | None, seed: int) -> Scan:
-    """Fit on most groups of the examples and judge on the rest. Held-out inputs stay unseen."""
-    adapter, groups, nodes = fitting.adapter, fitting.concept.groups, fitting.nodes
-    every = range(adapter.depth) or adapter.named_sites
-    layers = adapter.checked_layers(every if layers is None else layers)
-    labels: list[set[Any]] = [set() for _ in range(max(groups) + 1)]
-    for group, node in zip(groups, nodes.tolist(), strict=True):
-        if not fitting.space.continuous:  # there, a spline bridges the labels that are missing
-            labels[group].add(node)
-    spare = spare_groups(labels)
-    aside, rest = (
-        [i for i, g in enumerate(groups) if (g in spare) == side] for side in (True, False)
-    )
-    trial = fitting.collect(layers, rest)
-    whole = trial + fitting.collect(layers, aside) if aside else trial
-    aside = aside or rest  # too few examples to spare any
-    rows = [aside[i] for i in spread([groups[i] for i in aside], _READ, seed)]
-    items = [fitting.items[i] for i in rows]
-    activations, _ = capture(adapter, items, layers)
+def scan(
+    model: Model,
+    concept: Concept,
+    *,
+    layers: Layer | Sequence[Layer] | None = None,
+    seed: int = 0,
+    rank: int = 64,
+    position: Position = None,
+    bins: int | Sequence[int] | None = None,
+    smoothing: float | None = None,
+    angles: bool = False,
+) -> Scan:
+    """Find where a concept can be read, and where it can be steered.
 
-    table = {}
+    It fits on most of the templates and judges on the rest, so held-out inputs stay unseen.
+
+    Args:
+        model: a name, a folder, any backend's model, or what `wrap` gives.
+        concept: the labelled examples.
+        layers: those to try, one at a time. By default every block.
+        seed: chooses the examples and the targets that judge a layer.
+        rank, position, bins, smoothing, angles: as `fit` takes them.
+
+    Returns:
+        A table with a row for each layer, the layer to use, and the manifold there.
+
+    Example:
+        >>> found = ms.scan("gpt2", ms.concepts.months())
+        >>> found.layer
+        9
+    """
+    options = FitOptions(
+        rank=rank, position=position, bins=bins, smoothing=smoothing, angles=angles
+    )
+    return scan_layers(Fitting(wrap(model), concept, options), layers, seed)
+
+
+class _Scores(NamedTuple):
+    readability: float = 0.0
+    steerability: float = 0.0
+    on_track: float = 0.0
+
+    @property
+    def verdict(self) -> str:
+        if self.steerability >= _PRESENT:
+            return "writable"
+        return "readable only" if self.readability >= _PRESENT else "absent"
+
+
+def scan_layers(
+    fitting: Fitting, layers: Layer | Sequence[Layer] | None = None, seed: int = 0
+) -> Scan:
+    """The scan of a fitting that is set up already. All layers are captured in one pass."""
+    adapter = fitting.adapter
+    if layers is None:
+        layers = range(adapter.depth) or adapter.named_layers
+    layers = adapter.checked_layers(layers)
+    sites = fitting.sites(layers)
+    fitted_rows, spare_rows = _split(fitting)
+    statistics = fitting.collect(sites, fitted_rows)
+    all_statistics = statistics + fitting.collect(sites, spare_rows) if spare_rows else statistics
+
+    candidates = spare_rows or fitted_rows  # there may be too few examples to spare any
+    groups = [fitting.concept.groups[row] for row in candidates]
+    rows = [candidates[index] for index in spread(groups, _LOCATED_EXAMPLES, seed)]
+    items = [fitting.items[row] for row in rows]
+    answers = fitting.task.first_answers(fitting.nodes[rows])
+    by_site = dict(zip(sites, capture(adapter, items, sites, answers=answers)[0], strict=True))
+
+    scores = {}
     with progress(len(layers), "scanning") as bar:
-        for which, layer in enumerate(layers):
+        for layer in layers:
             try:
-                manifold = fitting.solve(trial, layers, which)
+                manifold = fitting.solve(statistics, fitting.sites([layer]))
             except NoVariance:
-                table[layer] = (0.0, 0.0, 0.0)
-                continue
-            space = manifold.space
-            places = space.coordinates[spread([0] * len(space.values), _COMMANDS, seed)]
-            places = manifold.spline.clamp(places)
-            sweeper = adapter.sweeper(items[:_STEERED], layer, manifold.task.readout())
-            (outputs,) = sweeper(
-                [manifold.edit(manifold.spline(places)[None], "subspace")],
-                drop=("outputs", "quantiles"),
-            )
-            reached = manifold.read(outputs)
-            table[layer] = (
-                _skill(
-                    manifold, manifold.place(activations[which]), space.coordinates[nodes[rows]]
-                ),
-                _skill(manifold, reached, places),
-                float(on_track(manifold, reached, places).mean()),
-            )
+                scores[layer] = _Scores()
+            else:
+                activations = torch.cat([by_site[site] for site in manifold.sites], dim=1)
+                truth = manifold.space.coordinates[fitting.nodes[rows]]
+                readability = skill(manifold.space, manifold.coordinates_of(activations), truth)
+                scores[layer] = _Scores(readability, *_steered(fitting, manifold, items, seed))
             bar.update()
 
-    frame = pd.DataFrame(
-        table.values(), pd.Index(table, name="layer"), ["readability", "steerability", "on_track"]
-    )
-    frame["verdict"] = [
-        "writable" if steer >= _PRESENT else "readable only" if read >= _PRESENT else "absent"
-        for read, steer, _ in table.values()
-    ]
-    good = frame["steerability"] >= frame["steerability"].max() - _AS_GOOD
-    which, fitted = int(good.argmax()), None
-    with suppress(NoVariance):
-        fitted = fitting.solve(whole, layers, which)
-    return Scan(frame, layers[which], fitting.concept.name, adapter.name, fitted)
+    table = pd.DataFrame(list(scores.values()), index=pd.Index(scores, name="layer"))
+    table["verdict"] = [score.verdict for score in scores.values()]
+    best = max(score.steerability for score in scores.values())
+    chosen = next(layer for layer in layers if scores[layer].steerability >= best - _AS_GOOD)
+    try:
+        fitted = fitting.solve(all_statistics, fitting.sites([chosen]))
+    except NoVariance:
+        fitted = None
+    return Scan(table, chosen, fitting.concept.name, adapter.name, fitted)
 
 
-def _skill(manifold: Manifold, found: Tensor, truth: Tensor) -> float:
-    """1 for no error, and 0 for that of answers which take no notice of the truth."""
-    steps = manifold.space.steps_between
-    blind = steps(found.flatten(0, -2)[:, None], truth).mean()
-    return float((1 - steps(found, truth).mean() / blind).nan_to_num())
+def _split(fitting: Fitting) -> tuple[list[int], list[int]]:
+    """The rows of the examples to fit on, and of those to judge on, from different groups."""
+    groups = fitting.concept.groups
+    values_by_group: list[set[int]] = [set() for _ in range(max(groups) + 1)]
+    # Every listed value must stay in the fit. A spline bridges continuous labels that are missing.
+    if not fitting.space.continuous:
+        for group, node in zip(groups, fitting.nodes.tolist(), strict=True):
+            values_by_group[group].add(node)
+    spare = spare_groups(values_by_group)
+    fitted_rows = [row for row, group in enumerate(groups) if group not in spare]
+    return fitted_rows, [row for row, group in enumerate(groups) if group in spare]
+
+
+def _steered(
+    fitting: Fitting, manifold: Manifold, items: Sequence[Item], seed: int
+) -> tuple[float, float]:
+    """How well outputs follow a write of the manifold, and the share of them that are on track."""
+    space, parts = manifold.space, manifold.parts()
+    targets = manifold.spline.clamp(_some_values(space, seed))
+    destination = Destination(manifold.spline(targets)[None], targets[None])
+    intervention = writes.intervention(parts, writes.chosen_write(None, parts), destination)
+    runner = Runner.of(fitting.adapter, items[:_STEERED_EXAMPLES], manifold.sites, fitting.readout)
+    (outputs,) = runner.run([intervention], drop=["outputs"])
+    reached = manifold.expressed(outputs)
+    return skill(space, reached, targets), float(on_track(space, reached, targets).mean())
+
+
+def _some_values(space: Space, seed: int) -> Tensor:
+    one_group = [0] * len(space.values)
+    return space.coordinates[spread(one_group, _TARGETS, seed)]

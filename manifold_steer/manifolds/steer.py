@@ -1,138 +1,120 @@
 """Steering inputs along one path."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
+import torch
 from torch import Tensor
 
-from manifold_steer.concepts.concept import Position
+from manifold_steer.concepts.values import Position
 from manifold_steer.geometry.domain import Direction
-from manifold_steer.manifolds.manifold import Manifold, along, per_row
-from manifold_steer.manifolds.pullback import Pullback, as_path
-from manifold_steer.manifolds.routes import Route, route
-from manifold_steer.running.adapter import Adapter, Outputs
+from manifold_steer.manifolds.binding import bind
+from manifold_steer.manifolds.manifold import Manifold, Place
+from manifold_steer.manifolds.paths import Path, PathName, Pullback, Trip, find_path
+from manifold_steer.manifolds.trajectory import Trajectory
+from manifold_steer.manifolds.writes import PINNING, Write, chosen_write
+from manifold_steer.running.adapter import Inputs, Model
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Trajectory:
-    """What a model gave at each waypoint. Tensors are on the CPU."""
-
-    manifold: Manifold
-    path: str
-    write: str
-    engine: str  # "replay" or "hook"
-    inputs: list[Any]  # as the model saw them: for a language model, token ids
-    route: Route
-    results: Outputs  # all that the readout gave, `[input, waypoint, ...]`
-
-    @property
-    def probs(self) -> Tensor:
-        """`[input, waypoint, values + other]`."""
-        if not self.manifold.behavior.is_distribution:
-            raise AttributeError("This model's outputs are not probabilities; see `.outputs`.")
-        return self.results["behavior"]
-
-    @property
-    def outputs(self) -> Tensor:
-        """`[input, waypoint, ...]`: median forecasts, frames, or what the readout returns."""
-        return self.results.get("outputs", self.results["behavior"])
-
-    @property
-    def quantiles(self) -> Tensor:
-        """`[input, waypoint, quantile, step]`, of a forecaster."""
-        if "quantiles" not in self.results:
-            raise AttributeError("Only a forecaster has quantiles.")
-        return self.results["quantiles"]
-
-    @property
-    def points(self) -> Tensor:
-        """`[waypoint, width]`, with `[input]` in front when each input has a path of its own."""
-        return self.manifold.subspace.lift(self.route.points).float().squeeze(0)
-
-    @property
-    def coordinates(self) -> Tensor:
-        """The commanded coordinates, shaped as `points`: `[waypoint]`, or `[waypoint, axis]`."""
-        spline = self.manifold.spline
-        u = spline.low + spline.domain.wrap(self.route.coordinates - spline.low)
-        return u.squeeze(-1).squeeze(0)
-
-    @property
-    def reached(self) -> Tensor:
-        """The coordinates that the outputs express: `[input, waypoint]`, then any `[axis]`."""
-        return self.manifold.read(self.results).squeeze(-1)
-
-    @property
-    def notes(self) -> dict[str, Any]:
-        """Of a pullback: whether it converged, and its recovery R² beside the chord's."""
-        return self.route.notes
-
-    @property
-    def summary(self) -> str:
-        """The notes of a pullback, in words."""
-        if not (notes := self.notes):
-            return ""
-        return (
-            f"The pullback {'converged' if notes['converged'] else 'did NOT converge'} in "
-            f"{notes['evaluations']} evaluations. Its recovery R² is {notes['recovery']:.2f}, and "
-            f"the chord's is {notes['chord_recovery']:.2f}."
-        )
-
-    def plot(self) -> Any:
-        """A plotly figure of the outputs along the path."""
-        from manifold_steer.report.figures import trajectory
-
-        return trajectory(self)
-
-    def __repr__(self) -> str:
-        inputs, waypoints = self.results["behavior"].shape[:2]
-        return (
-            f"Trajectory({self.manifold.name!r}, {self.path} path, {self.write} write, "
-            f"{inputs} inputs × {waypoints} waypoints, on {self.engine}) {self.summary}"
-        ).strip()
-
-
+@torch.inference_mode(False)  # a path may need gradients
 def steer(
-    adapter: Adapter,
+    model: Model,
     manifold: Manifold,
-    inputs: Any,
-    start: Any,
-    end: Any,
-    path: str | Pullback,
-    write: str,
-    waypoints: int,
-    position: Position,
-    direction: Direction,
-    axis: int | str | None,
-    coordinates: Any,
-    targets: Tensor | None,
+    inputs: Inputs,
+    start: Place | None,
+    end: Place,
+    path: PathName | Path = "manifold",
+    write: Write | None = None,
+    waypoints: int = 50,
+    *,
+    position: Position = None,
+    direction: Direction = "shortest",
+    axis: int | str | None = None,
+    coordinates: Place | None = None,
+    targets: Tensor | None = None,
 ) -> Trajectory:
-    """See `manifold_steer.steer`."""
-    path, pullback = as_path(path)
+    """Write each waypoint of a path into each input, and read what the model gives.
+
+    Args:
+        model: the one that the manifold was fitted on, in any form that `fit` takes.
+        manifold: from `fit` or `load`.
+        inputs: one input or several: texts, token ids, a tokenizer's output, series or tensors.
+        start: a value or a coordinate, or a list with one for each input. None starts each input
+            from its own place.
+        end: a value or a coordinate, or a list with one for each input.
+        path: "manifold" follows the shape, and "linear" the straight line. There are also
+            "polyline", "geodesic" and "pullback", or any `Path`.
+        write: how a waypoint enters an activation. "subspace" sets the manifold's components and
+            keeps the rest, "full" replaces everything, and "shift" adds the step from the input's
+            own place. By default "subspace", or "shift" when writing at every token.
+        waypoints: how many to take, both ends included.
+        position: the tokens to write at, as `fit` spells them. By default the fitted ones.
+        direction: round a circle: "shortest", "increasing" or "decreasing".
+        axis: on a surface, the one axis to move. Each input keeps its own place on the others.
+        coordinates: the inputs' own places. By default they are located on the manifold.
+        targets: outputs `[target, output]` for the pullback to follow.
+
+    Returns:
+        The outputs at each waypoint, as `.probs` or `.outputs`, and the places that they express.
+
+    Example:
+        >>> run = ms.steer("gpt2", months, ["Sales rose in"], start="January", end="June")
+        >>> run.probs.shape  # [input, waypoint, 12 months and anything else]
+        torch.Size([1, 50, 13])
+    """
+    path = find_path(path)
     if targets is not None:
-        if pullback is None:
+        if not isinstance(path, Pullback):
             raise ValueError('targets are for path="pullback".')
-        pullback = replace(pullback, targets=targets)
-    sweeper, axis = manifold.on(adapter, inputs, position), manifold.space.axis(axis)
-    count, own = len(sweeper.items), None
+        path = replace(path, targets=targets)
+    binding = bind(model, manifold, position)
+    write, axis = chosen_write(write, binding.parts), manifold.space.axis(axis)
+    runner = binding.runner(inputs)
+    count = len(runner.items)
+
+    own = None
     if coordinates is not None:
-        own = per_row(manifold.space.several(coordinates), count, "coordinates")
-    elif write == "shift" or axis is not None or start is None:
-        own = manifold.place(sweeper.activations)
+        own = _for_each_input(manifold.targets(coordinates), count, "coordinates")
+    elif write not in PINNING or axis is not None or start is None:
+        own = manifold.coordinates_of(runner.activations)
 
-    def at(where: Any) -> Tensor:
-        return along(manifold.space.several(where, axis), axis, own)
+    def place(where: Place | None, what: str) -> Tensor:
+        if own is not None and where is None:
+            return own
+        given = manifold.targets(where, axis)  # type: ignore[arg-type]
+        if own is None or axis is None:
+            return given
+        is_moved = torch.arange(given.shape[1]) == axis
+        return torch.where(is_moved, _for_each_input(given, count, what), own)
 
-    ends = own if start is None and own is not None else at(start), at(end)
-    if any(len(u) > 1 for u in ends):
-        ends = per_row(ends[0], count, "starts"), per_row(ends[1], count, "ends")
-    if direction != "shortest" and not manifold.space.domain.difference(*ends, direction).any():
+    starts, ends = place(start, "starts"), place(end, "ends")
+    if len(starts) > 1 or len(ends) > 1:
+        starts = _for_each_input(starts, count, "starts")
+        ends = _for_each_input(ends, count, "ends")
+    moves = manifold.space.domain.difference(starts, ends, direction)
+    if direction != "shortest" and not moves.any():
         raise ValueError(
             f"{start!r} and {end!r} are one place, so the path would not move. "
             "For a whole turn of a circle, steer its two halves."
         )
-    way = route(manifold, path, *ends, waypoints, direction)
-    if pullback:
-        way = pullback.bend(manifold, sweeper, way, write, own, per_input=True)
-    (results,) = sweeper([manifold.edit(way.points, write, own)])
-    data = [item.data for item in sweeper.items]
-    return Trajectory(manifold, path, write, sweeper.engine, data, way, results)
+    trip = Trip(
+        manifold=manifold,
+        parts=binding.parts,
+        runner=runner,
+        start=starts,
+        end=ends,
+        waypoints=waypoints,
+        write=write,
+        own=own,
+        direction=direction,
+        is_per_input=True,
+    )
+    route = path.route(trip)
+    (outputs,) = trip.follow([route])
+    return Trajectory.of(trip, path, route, {name: x[:, 0] for name, x in outputs.items()})
+
+
+def _for_each_input(places: Tensor, count: int, what: str) -> Tensor:
+    """One place, or one for each input, as `[input, axis]`."""
+    if len(places) not in (1, count):
+        raise ValueError(f"There are {count} inputs, but {len(places)} {what}.")
+    return places.expand(count, -1)

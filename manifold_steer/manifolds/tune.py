@@ -2,160 +2,216 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from manifold_steer import limits
-from manifold_steer.concepts.concept import Concept, spare_groups
-from manifold_steer.concepts.sampling import spread, template_groups
+from manifold_steer.concepts.concept import Concept
+from manifold_steer.concepts.sampling import spare_groups, spread, template_groups
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Subspace
-from manifold_steer.manifolds.manifold import Manifold, as_list
+from manifold_steer.manifolds import writes
+from manifold_steer.manifolds.binding import Binding, bind
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.writes import Destination
 from manifold_steer.progress import progress
-from manifold_steer.running.adapter import Adapter
+from manifold_steer.running.adapter import Inputs, Model
+from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.processes import digest
-from manifold_steer.running.runner import Piece
+from manifold_steer.running.runner import Piece, Runner
 
-_BATCH, _PLACES = 12, 10  # inputs in a step, and coordinates for each
-_BATCHES, _VALIDATION = 8, 16  # the most batches to descend on, and inputs to judge on
+_BATCH_SIZE = 12  # inputs in one step
+_PLACES = 10  # that each of them is steered to
+_MAX_BATCHES = 8
+_VALIDATION_INPUTS = 16
+_VALIDATION_PLACES = 48
 _FOLDS = 16
-_RATE = 0.03  # Adam's first step, in units of the manifold's radius
+_LEARNING_RATE = 0.03  # Adam's first step, in units of the manifold's radius
+_MAX_EXTRA_CONTROLS = 200
 
 
+@torch.inference_mode(False)
 def tune(
-    adapter: Adapter,
+    model: Model,
     manifold: Manifold,
-    inputs: Any,
-    penalties: Sequence[float],
-    steps: int,
-    seed: int,
+    inputs: Inputs | Concept,
+    *,
+    penalties: Sequence[float] = (0.3, 0.1, 0.03),
+    steps: int = 50,
+    seed: int = 0,
 ) -> Manifold:
-    """See `manifold_steer.tune`."""
+    """Adjust a manifold by gradient descent, so that its writes give more natural outputs.
+
+    A quarter of the templates are kept aside, and on those the result is never worse than the
+    manifold that was given. The model's weights do not change.
+
+    Args:
+        model: the one that the manifold was fitted on. It must run locally.
+        manifold: from `fit` or `load`.
+        inputs: prompts of several templates, or a concept. Held-out inputs are never used.
+        penalties: on the squared move from the fitted spline. They are tried from the largest
+            down, for as long as that helps.
+        steps: of Adam, for each penalty.
+        seed: chooses the batches and the places that they are steered to.
+
+    Returns:
+        A new manifold. Its `.tuning` has the penalty, and the error before and after.
+
+    Example:
+        >>> tuned = ms.tune("gpt2", months, ms.concepts.months())
+    """
     steps = limits.count("steps", steps, 1)
     if not penalties or not all(0 <= penalty < math.inf for penalty in penalties):
         raise ValueError(f"penalties must list numbers of 0 or more, not {penalties!r}.")
-    inputs, groups, parts = _split(adapter, manifold, inputs, seed)
-    sweepers = [manifold.on(adapter, [inputs[i] for i in part]) for part in parts]
-    sweepers[0].require_gradients()
-    activations = torch.cat([sweeper.activations for sweeper in sweepers])
-    leftovers = _leftovers(
-        manifold, activations, torch.tensor([groups[i] for part in parts for i in part])
-    )
-    (judge, aside), *batches = zip(
-        sweepers, leftovers[:, None].split(list(map(len, parts))), strict=True
-    )
+    validation, *batches = _batches(bind(model, manifold), inputs, seed)
+    start = _with_more_controls(manifold)
+    radius = start.controls.var(dim=0).sum().sqrt()
+    generator = torch.Generator().manual_seed(seed)
 
-    start, behavior = _denser(manifold), manifold.behavior
-    radius, generator = start.controls.var(0).sum().sqrt(), torch.Generator().manual_seed(seed)
+    def random_places(batch: _Batch, count: int) -> Tensor:
+        """Coordinates `[input, count, axis]`, each within half a step of a random knot."""
+        shape = (len(batch.leftovers), count)
+        knots = start.knots[torch.randint(len(start.knots), shape, generator=generator)]
+        offsets = torch.rand(knots.shape, generator=generator) - 0.5
+        return start.clamp(knots + offsets * manifold.space.step)
 
-    def places(*shape: int) -> Tensor:
-        """Coordinates `[*shape, axis]`, each within half a step of a random knot."""
-        near = start.knots[torch.randint(len(start.knots), shape, generator=generator)]
-        return start.clamp(
-            near + (torch.rand(near.shape, generator=generator) - 0.5) * manifold.space.step
-        )
-
-    tested = places(len(aside), 48)
-
-    def error(spline: Spline) -> float:
-        (outputs,) = judge([manifold.edit(spline(tested) + aside, "subspace")])
-        return float(behavior.divergence(outputs["behavior"], behavior(tested)).mean())
-
-    def tracking(step: int, spline: Spline) -> Tensor:
-        """A term whose gradient at the controls is that of one batch's mean tracking error."""
-        sweeper, leftover = batches[step % len(batches)]
-        u = places(len(leftover), _PLACES)
-        points, wanted = spline(u) + leftover, behavior(u)
-
-        def loss(piece: Piece) -> Tensor:
-            rows, ks, outputs = piece
-            return behavior.divergence(outputs["behavior"], wanted[rows, ks]).sum()
-
-        _, gradient = sweeper.descend(manifold.edit(points, "subspace"), loss)
-        return (points * gradient).sum(-1).mean()
-
-    before = error(manifold.spline)
-    best: tuple[float, float | None, Spline] = before, None, manifold.spline
+    tested = random_places(validation, _VALIDATION_PLACES)
+    error_before = validation.error(manifold.spline, tested)
+    best_error, best_penalty, best_spline = error_before, None, manifold.spline
     # Much of the move is common to all the controls, and that part learns from every sample.
-    own, common = (
-        torch.zeros_like(x, requires_grad=True) for x in (start.controls, start.controls[0])
-    )
+    own_moves = torch.zeros_like(start.controls, requires_grad=True)
+    common_move = torch.zeros_like(start.controls[0], requires_grad=True)
     with progress(len(penalties) * steps, "tuning") as bar, torch.enable_grad():
         for penalty in sorted(penalties, reverse=True):  # each run starts where the last ended
-            optimiser = torch.optim.Adam([own, common], betas=(0.8, 0.99))
+            optimiser = torch.optim.Adam([own_moves, common_move], betas=(0.8, 0.99))
             for step in range(steps):
-                optimiser.param_groups[0]["lr"] = _RATE * (1 - step / steps)
+                optimiser.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
                 optimiser.zero_grad()
-                move = own + common
-                term = tracking(step, start.through(start.controls + radius * move))
-                (term / before + penalty * move.square().sum(1).mean()).backward()
+                moves, batch = own_moves + common_move, batches[step % len(batches)]
+                spline = start.through(start.controls + radius * moves)
+                error = batch.differentiable_error(spline, random_places(batch, _PLACES))
+                loss = error / error_before + penalty * moves.square().sum(dim=1).mean()
+                loss.backward()
                 optimiser.step()
                 bar.update()
-            spline = start.through(start.controls + radius * (own + common).detach())
-            if not (after := error(spline)) < best[0]:
+            spline = start.through(start.controls + radius * (own_moves + common_move).detach())
+            error_after = validation.error(spline, tested)
+            if not error_after < best_error:
                 break
-            best = after, penalty, spline
-    tuning = {"penalty": best[1], "error_before": before, "error_after": best[0]}
-    return replace(manifold, spline=best[2], tuning=tuning)
+            best_error, best_penalty, best_spline = error_after, penalty, spline
+    tuning = {"penalty": best_penalty, "error_before": error_before, "error_after": best_error}
+    return replace(manifold, spline=best_spline, tuning=tuning)
 
 
-def _split(
-    adapter: Adapter, manifold: Manifold, inputs: Any, seed: int
-) -> tuple[list[Any], list[int], list[list[int]]]:
-    """The inputs, their groups, and lists of indices: to judge on, then batches of other groups."""
-    if isinstance(inputs, Concept):
-        concept = inputs.for_vocabulary(adapter.is_token)
-        inputs, groups = [x for x, _ in concept.examples], concept.groups
-    else:
-        inputs = as_list(inputs)
-        groups = template_groups(inputs, manifold.task.answers)
+@dataclass(frozen=True)
+class _Batch:
+    """Some inputs, and their mean tracking error at coordinates `[input, place, axis]`."""
 
-    reserved = {digest(x) for x, _ in manifold.held_out}
-    usable = [i for i in spread(groups, len(groups), seed) if digest(inputs[i]) not in reserved]
-    distinct = sorted({groups[i] for i in usable})
-    spare = {distinct[i] for i in spare_groups([set()] * len(distinct))}
+    manifold: Manifold
+    runner: Runner
+    leftovers: Tensor  # [input, rank]; see `_leftovers`
+
+    def error(self, spline: Spline, places: Tensor) -> float:
+        behavior = self.manifold.behavior
+        (outputs,) = self.runner.run([self._intervention(spline, places)], drop=["outputs"])
+        return float(behavior.divergence(outputs["behavior"], behavior(places)).mean())
+
+    def differentiable_error(self, spline: Spline, places: Tensor) -> Tensor:
+        behavior = self.manifold.behavior
+        wanted = behavior(places)
+
+        def loss(piece: Piece) -> Tensor:
+            targets = wanted[piece.rows, piece.waypoints]
+            return behavior.divergence(piece.outputs["behavior"], targets).sum()
+
+        total = self.runner.total_loss(self._intervention(spline, places), loss)
+        return total / places.shape[:2].numel()
+
+    def _intervention(self, spline: Spline, places: Tensor) -> Intervention:
+        parts = self.manifold.parts()
+        destination = Destination(spline(places) + self.leftovers[:, None], places)
+        return writes.intervention(parts, writes.chosen_write(None, parts), destination)
+
+
+def _batches(binding: Binding, inputs: Inputs | Concept, seed: int) -> list[_Batch]:
+    """The batch to validate on, and then those to descend on, which are of other templates."""
+    manifold = binding.manifold
+    listed, groups = _grouped(binding, inputs)
+    held_out = {digest(example) for example, _ in manifold.held_out}
+    rows = [row for row in spread(groups, len(groups), seed) if digest(listed[row]) not in held_out]
+    distinct = sorted({groups[row] for row in rows})
+    spare = {distinct[index] for index in spare_groups([set()] * len(distinct))}
     if not spare:
         raise ValueError(
             "tune needs inputs of at least two templates, besides the manifold's held-out ones, "
             "which it leaves for compare."
         )
-    rest, aside = ([i for i in usable if (groups[i] in spare) == side] for side in (False, True))
-    batches = [rest[i : i + _BATCH] for i in range(0, len(rest), _BATCH)]
-    return inputs, groups, [aside[:_VALIDATION], *batches[:_BATCHES]]
+    validation = [row for row in rows if groups[row] in spare][:_VALIDATION_INPUTS]
+    training = [row for row in rows if groups[row] not in spare][: _MAX_BATCHES * _BATCH_SIZE]
+    starts = range(0, len(training), _BATCH_SIZE)
+    batch_rows = [validation, *(training[start : start + _BATCH_SIZE] for start in starts)]
+
+    runners = [binding.runner([listed[row] for row in own]) for own in batch_rows]
+    runners[0].require_gradients()
+    activations = torch.cat([runner.activations for runner in runners]).double()
+    used_groups = torch.tensor([groups[row] for own in batch_rows for row in own])
+    by_site = [
+        _leftovers(
+            part.subspace,
+            activations[:, part.columns],
+            manifold.centroids[:, part.columns],
+            used_groups,
+        )
+        for part in binding.parts
+    ]
+    leftovers = torch.cat(by_site, dim=1).split([len(own) for own in batch_rows])
+    return [_Batch(manifold, *pair) for pair in zip(runners, leftovers, strict=True)]
 
 
-def _leftovers(manifold: Manifold, activations: Tensor, groups: Tensor) -> Tensor:
+def _grouped(binding: Binding, inputs: Inputs | Concept) -> tuple[list[Any], list[int]]:
+    """The inputs as a list, and the template of each."""
+    if isinstance(inputs, Concept):
+        concept = inputs.for_vocabulary(binding.adapter.is_token)
+        return [example for example, _ in concept.examples], concept.groups
+    listed = binding.adapter.split(inputs)
+    return listed, template_groups(listed, binding.manifold.task.answers)
+
+
+def _leftovers(
+    subspace: Subspace, activations: Tensor, centroids: Tensor, groups: Tensor
+) -> Tensor:
     """`[input, rank]`: what a write would leave of each input, had the fit not seen its template.
 
     A fitted template lies inside the subspace, so the write erases it, and a new one does not.
-    Tuning on fitted templates as they are looks 25 times better on them and gains nothing on new
-    ones. So the part of each that the other templates do not explain is added back.
+    Tuning on fitted templates as they are would therefore gain nothing on new ones. So the part of
+    each that the other templates do not explain is added back.
     """
-    subspace, h = manifold.subspace, activations.double()
-    leftovers, folds = (
-        torch.zeros_like(subspace.project(h)),
-        groups.unique(return_inverse=True)[1] % _FOLDS,
-    )
+    leftovers = torch.zeros_like(subspace.project(activations))
+    _, group_indices = groups.unique(return_inverse=True)
+    folds = group_indices % _FOLDS
     for fold in folds.unique():
-        own = folds == fold
-        others = Subspace.fit(torch.cat([h[~own], manifold.centroids]), subspace.rank)
-        inside = (h[own] - others.lift(others.project(h[own]))) @ subspace.basis
-        outside = h[own] - subspace.lift(subspace.project(h[own]))
-        if 2 * outside.mean(0).norm() < inside.mean(0).norm():  # else it is new to the fit anyway
-            leftovers[own] = inside
+        own, others = activations[folds == fold], activations[folds != fold]
+        without = Subspace.fit(torch.cat([others, centroids]), subspace.rank)
+        unexplained = (own - without.lift(without.project(own))) @ subspace.basis
+        outside = own - subspace.lift(subspace.project(own))
+        was_fitted = 2 * outside.mean(dim=0).norm() < unexplained.mean(dim=0).norm()
+        if was_fitted:
+            leftovers[folds == fold] = unexplained
     return leftovers
 
 
-def _denser(manifold: Manifold) -> Spline:
-    """The same spline with control points between neighbouring values too."""
+def _with_more_controls(manifold: Manifold) -> Spline:
+    """The same spline, with up to two further control points between neighbouring values."""
     space, spline = manifold.space, manifold.spline
     nodes = space.coordinates
-    a, b = (space.steps_between(nodes[:, None], nodes) <= 1.01).triu(1).nonzero().T
-    pieces = max(1, min(3, 200 // max(1, len(a))))
-    t = torch.arange(1, pieces, dtype=torch.float64)[:, None, None] / pieces
-    between = nodes[a] + t * space.domain.difference(nodes[a], nodes[b])
-    knots = torch.cat([nodes, between.flatten(0, 1)])
+    are_neighbours = space.steps_between(nodes[:, None], nodes) <= 1.01
+    first, second = are_neighbours.triu(1).nonzero().T
+    pieces = max(1, min(3, _MAX_EXTRA_CONTROLS // max(1, len(first))))
+    fractions = torch.arange(1, pieces, dtype=torch.float64)[:, None, None] / pieces
+    between = nodes[first] + fractions * space.domain.difference(nodes[first], nodes[second])
+    knots = torch.cat([nodes, rearrange(between, "fraction pair ... -> (fraction pair) ...")])
     return Spline(space.domain, knots, spline(knots), spline.scale)

@@ -1,4 +1,4 @@
-"""A result as a page, as JSON, or as a table."""
+"""Saving any result: as a page, as JSON, or as a table."""
 
 import json
 from collections.abc import Callable
@@ -8,20 +8,23 @@ from typing import Any
 import pandas as pd
 
 from manifold_steer.files import check_suffix, replacing
+from manifold_steer.report.page import Page
 
 
 def save(
     path: Path,
+    *,
     table: pd.DataFrame,
     facts: Callable[[], dict[str, Any]],
-    write_page: Callable[[], Path],
+    page: Callable[[], Page],
 ) -> Path:
-    """Write a result in the form that the path's suffix names."""
-    if (suffix := check_suffix(path, ".html", ".json", ".csv")) == ".html":
-        return write_page()
+    """Write a result in the form that the path's suffix names. Only that form is computed."""
+    suffix = check_suffix(path, ".html", ".json", ".csv")
+    if suffix == ".html":
+        return page().write(path)
     with replacing(path) as temporary:
         if suffix == ".csv":
-            _inert(table.reset_index()).to_csv(temporary, index=False)
+            _without_formulas(table.reset_index()).to_csv(temporary, index=False)
         else:
             content = json.dumps({**facts(), "table": table}, default=_records)
             strict = json.loads(content, parse_constant=lambda _: None)  # JSON has no NaN
@@ -33,6 +36,6 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return table.reset_index().to_dict("records")
 
 
-def _inert(table: pd.DataFrame) -> pd.DataFrame:
+def _without_formulas(table: pd.DataFrame) -> pd.DataFrame:
     """A spreadsheet would run text that starts like a formula."""
     return table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)

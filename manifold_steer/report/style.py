@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 from plotly.colors import qualitative, sample_colorscale
+from plotly.graph_objects import Figure
 
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.task import spell
 
 STILLS = 7  # in a film strip
+MAX_LABELS = 30  # more values than this cannot each have a readable name or colour
+GREY, LIGHT_GREY = "#7a7f87", "#b4bac2"
 PATH_COLOURS = {
     "manifold": "#0b6fb8",
     "linear": "#d9541e",
@@ -29,17 +32,16 @@ def evenly(count: int, most: int) -> list[int]:
 
 
 def path_colour(path: str) -> str:
-    return PATH_COLOURS.get(path, "#7a7f87")
+    return PATH_COLOURS.get(path, GREY)
 
 
 def value_colours(manifold: Manifold) -> list[str]:
     """By the first coordinate, on a scale that closes if that axis does."""
     spline = manifold.spline
-    share = ((manifold.space.coordinates - spline.low) / (spline.high - spline.low))[:, 0].clamp(
-        0, 1
-    )
+    shares = (manifold.space.coordinates - spline.low) / (spline.high - spline.low)
+    share = shares[:, 0].clamp(0, 1)
     if spline.closed[0]:
-        shades = (50, 33) if len(share) <= 30 else (45, 45)  # so that neighbours can be told apart
+        shades = (50, 33) if len(share) <= MAX_LABELS else (45, 45)  # to tell neighbours apart
         return [f"hsl({360 * x:.0f}, 70%, {shades[i % 2]}%)" for i, x in enumerate(share.tolist())]
     return sample_colorscale("Viridis", (0.9 * share).tolist())
 
@@ -48,7 +50,8 @@ def series_colour(index: int) -> str:
     return qualitative.Dark24[index % 24]
 
 
-def styled(figure: Any, height: int, **layout: Any) -> Any:
+def styled(figure: Figure, height: int, **layout: Any) -> Figure:
+    """The figure in the common style, with any further layout of its own."""
     hidden = {
         "showticklabels": False,
         "showbackground": False,

@@ -1,189 +1,197 @@
-"""The one abstraction: all that the core knows about a model. See docs/adapters.md."""
+"""All that the core knows about a model. See docs/adapters.md."""
 
-import operator
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from numbers import Integral
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from manifold_steer.concepts.concept import Position
+from manifold_steer.running.batches import default_memory
+from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.readout import Outputs, Readout
+from manifold_steer.running.site import Layer, Positions, Site
 
-if TYPE_CHECKING:
-    from manifold_steer.running.runner import Sweeper
-
-T = TypeVar("T")
-Layer = int | str
-
-Outputs = dict[str, Tensor]
-"""What a readout returns, each with the same leading axes, `[input]` or `[input, k]`.
-
-- "behavior" `[..., output]`, required: what the behavior manifold is fitted to.
-- "outputs" and "quantiles": what the user wants to see, such as frames or forecasts.
-- "coordinates" `[..., axis]`: the concept as estimated from the output alone.
-- any other key `[...]`: a measure that `compare` averages into a column of that name.
-"""
-
-Change = Callable[[Tensor, Tensor, int], Tensor]
-"""From activations `[n, width]`, the batch row of each `[n]` and the batch's size, to new ones."""
+Inputs = str | Tensor | Iterable[Any]
+"""One input or several: texts, token ids, series, or whatever else the model takes."""
 
 
-class Item(NamedTuple):
-    """An input as the model takes it."""
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One input, as the model takes it."""
 
-    data: Any
-    position: int | None  # the token that is the site; None for all of them
+    data: Any  # must itself be a valid input
     size: int  # its length, by which batches are formed
+    words: Mapping[str, int] = field(default_factory=dict)  # the token at "marked" or "[[May]]"
+    start: int = 0  # the first token that counts in a mean over the tokens
 
 
 @dataclass(frozen=True)
-class Readout:
-    """What to read from the model's output."""
+class Captured:
+    """What one batch of unsteered inputs gave."""
 
-    answers: tuple[str, ...]
-    about: Mapping[str, Any] = field(default_factory=dict)
-    side_effects: bool = False
+    rows: list[int]  # which of the items these are
+    activations: list[Tensor]  # for each site, [input, width]
+    outputs: Outputs  # [input, ...]; empty if there was no readout
+    took_shortcut: bool = False  # if so, the core checks it against `Adapter.run`
 
 
 @dataclass(frozen=True)
 class Replay:
-    """A batch of inputs, held ready to run on from a site."""
+    """A batch of inputs, held ready to run on from some sites."""
 
-    activations: Tensor  # [input, width], unsteered
-    run: Callable[[Tensor], Outputs]  # from replacements [input, k, width]; differentiable
-    cost: int  # bytes of working memory for one replacement of one input
-    most: int = 2**30  # the largest k worth running at once
+    run: Callable[[Intervention], Outputs]  # gives [input, waypoint, ...], with gradients
+    cost: int  # bytes of working memory for one waypoint of one input
+    max_waypoints: int | None = None  # the most that are worth running at once
+
+
+Prepare = Callable[[Sequence[Item], Sequence[Site], Readout], Replay]
+"""Makes a batch ready for replay. It may raise anything if this model or batch does not suit it."""
 
 
 class Adapter(ABC):
-    """Runs one backend's model. Activations cross this boundary flat, as `[..., width]`."""
+    """Runs one backend's model. A subclass gives `encode`, `capture`, `run` and `intervene`.
 
-    gradients = True
-    """Whether gradients flow through `hook` and `replay`."""
+    Attributes:
+        module: the torch module that holds the weights; None if they are on another machine.
+        name: of the model, for messages.
+        depth: the number of blocks.
+        memory: bytes of working memory for one batch.
+    """
 
-    baselines: tuple[str, ...] = ("linear", "polyline", "norm-matched", "paper-linear", "shuffled")
-    """The rows that `compare` sets beside the manifold by default."""
+    named_layers: tuple[str, ...] = ()
+    """Places other than the blocks' outputs, such as "embed". They come before the blocks."""
 
-    effort = (21, 50, 16)
-    """`compare`'s default pairs, waypoints and inputs."""
+    feature_positions: Positions = ()
+    """The tokens that `ms.features` reads by default."""
 
-    token_width: int | None = None
-    """The width of one token, where the site is a whole sequence of them, flattened."""
+    has_gradients = True
+    """Whether gradients flow through `run` and the replays."""
+
+    runner_class: Callable[..., Any] | None = None
+    """A subclass of `Runner`, for a model that takes its work whole and not batch by batch."""
 
     def __init__(self, module: nn.Module | None, name: str, depth: int) -> None:
-        self.module = module  # None when the weights are elsewhere
-        self.name, self.depth = name, depth
-        self.memory = _default_memory(module)  # bytes of working memory for one batch
+        self.module = module
+        self.name = name
+        self.depth = depth
+        self.memory = default_memory(module)
 
-    @property
-    def named_sites(self) -> tuple[str, ...]:
-        """Sites other than the blocks' outputs, such as "embed"."""
+    @abstractmethod
+    def encode(self, inputs: Sequence[Any], positions: Positions) -> list[Item]:
+        """Check the inputs and prepare them. Refuse positions that they do not have."""
+
+    @abstractmethod
+    def run(self, items: Sequence[Item], intervention: Intervention, readout: Readout) -> Outputs:
+        """Outputs `[input, waypoint, ...]`, from the whole model under plain hooks.
+
+        This defines the right answer.
+        """
+
+    @abstractmethod
+    def capture(
+        self,
+        items: Sequence[Item],
+        sites: Sequence[Site],
+        readout: Readout | None,
+        intervention: Intervention,
+    ) -> Iterator[Captured]:
+        """The activations at some sites and the outputs, batch by batch and in any order.
+
+        The intervention has one waypoint, and is empty unless the call is inside `ms.steering`.
+        With no readout, the answer must be exact, and the pass may end at the last site.
+        """
+
+    @abstractmethod
+    def intervene(self, intervention: Intervention) -> AbstractContextManager[None]:
+        """Make some edits, of one waypoint each, while the user's own code runs the model."""
+
+    def replays(self) -> Mapping[str, Prepare]:
+        """Faster ways to `run`'s answer, by name and best first. Each is checked before use."""
+        return {}
+
+    def readout(self, answers: Sequence[str], about: Mapping[str, Any]) -> Readout:
+        """What to read for a concept that has these answers, and these settings."""
+        return Readout()
+
+    def usual_positions(self, readout: Readout) -> Positions:
+        """The tokens that `fit` reads by default."""
         return ()
 
-    def layer(self, layer: Layer) -> Layer:
-        """Check a layer, and count a negative one from the end."""
-        if layer in self.named_sites:
-            return layer
-        if isinstance(layer, str | float) or not -self.depth <= operator.index(layer) < self.depth:
-            known = [f"0 to {self.depth - 1}"] * bool(self.depth) + list(
-                map(repr, self.named_sites)
-            )
-            raise ValueError(f"{self.name} has no layer {layer!r}. It has {', '.join(known)}.")
-        return operator.index(layer) % self.depth
+    def continued(self, item: Item, answer: str, positions: Positions) -> Item:
+        """The input followed by an answer, with the token of each of "+1", "+2"... in `words`."""
+        raise ValueError(f"{self.name} gives no answer in tokens, so it has no {positions[0]!r}.")
 
-    def checked_layers(self, layers: Sequence[Layer]) -> list[Layer]:
-        """As `layer`, for a list of them. None comes twice."""
-        if isinstance(layers, int | str) or not (listed := list(map(self.layer, layers))):
-            raise ValueError(f"layers is a list such as [0, -1], not {layers!r}.")
-        return list(dict.fromkeys(listed))
+    def split(self, inputs: Inputs) -> list[Any]:
+        """Inputs as a list. A string, or one flat run of numbers, is a single input."""
+        if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):  # its keys are no inputs
+            raise ValueError(
+                f"The inputs are a {type(inputs).__name__}. Pass a list, such as one column."
+            )
+        if isinstance(inputs, str):
+            return [inputs]
+        listed = list(inputs)
+        if not listed:
+            raise ValueError("There are no inputs.")
+        if getattr(inputs, "ndim", None) == 1 and not isinstance(listed[0], str):
+            return [inputs]
+        return [listed] if isinstance(listed[0], int | float) else listed
 
     def describe(self) -> dict[str, str]:
         """Facts that a manifold records. "weights" must match wherever it is used."""
         return {"model": self.name}
 
-    def suited(self, facts: Mapping[str, str], example: Item) -> "Adapter":
-        """This model, set up as for a manifold that recorded these facts and this example."""
+    def as_fitted(self, facts: Mapping[str, str], example: Item) -> "Adapter":
+        """This model, set up as it was for a manifold that recorded these facts and example."""
         return self
 
-    def pooling(self) -> "Adapter":
-        """This model, such that `capture` gives one token's width for each input."""
+    def for_features(self) -> "Adapter":
+        """This model, set up to describe its inputs and not to predict from them."""
         return self
+
+    def answer_length(self, answer: str) -> int:
+        """How many tokens the model takes for a word in mid-sentence."""
+        return 1
 
     def is_token(self, word: str) -> bool:
-        return True
-
-    @abstractmethod
-    def encode(self, inputs: Sequence[Any], position: Position) -> list[Item]:
-        """Check the inputs and prepare them. An item's own data must be a valid input."""
-
-    @abstractmethod
-    def capture(
-        self, items: Sequence[Item], layers: Sequence[Layer], readout: Readout | None
-    ) -> Iterator[tuple[list[int], list[Tensor], Outputs]]:
-        """By batch: the items' indices, each layer's `[input, width]`, and natural outputs."""
-
-    @abstractmethod
-    def hook(
-        self, items: Sequence[Item], layer: Layer, readout: Readout, replacements: Tensor
-    ) -> Outputs:
-        """Run the whole model for each replacement `[input, k, width]`. This defines the answer."""
-
-    def replay(self, items: Sequence[Item], layer: Layer, readout: Readout) -> Replay | None:
-        """A faster way to `hook`'s answer, if there is one. It is checked before it is trusted."""
-        return None
-
-    @abstractmethod
-    def intervene(
-        self, layer: Layer, positions: Any, change: Change
-    ) -> AbstractContextManager[None]:
-        """Apply a change while the user's own code runs the model."""
+        return self.answer_length(word) == 1
 
     def cost(self, item: Item, readout: Readout | None) -> int:
         """Bytes of working memory for one whole pass over an item."""
         return 2**22
 
-    def comparable(self, outputs: Outputs) -> Tensor:
-        """Outputs on a scale at which a difference of 1 is gross, for the check of replay."""
-        behavior = outputs["behavior"].double()
-        return behavior / behavior.square().mean().sqrt().clamp_min(1e-30)
-
-    def rounding(self) -> AbstractContextManager[None] | None:
-        """A context in which the model's activations carry one more rounding error each."""
+    def extra_rounding(self) -> AbstractContextManager[None] | None:
+        """A context in which each activation carries one more rounding error of its dtype."""
         return None
 
-    def sweeper(self, items: Sequence[Item], layer: Layer, readout: Readout) -> "Sweeper":
-        """What runs edits on these items. A remote adapter returns one that sends them whole."""
-        from manifold_steer.running.runner import Sweeper
+    @property
+    def layers(self) -> list[Layer]:
+        """Every layer, in the order in which they run."""
+        return [*self.named_layers, *range(self.depth)]
 
-        return Sweeper(self, items, layer, readout)
+    def checked_layers(self, layers: Layer | Iterable[Layer]) -> list[Layer]:
+        """One layer or several as a list without repeats. Negative ones count from the end."""
+        is_single = isinstance(layers, str) or not isinstance(layers, Iterable)
+        listed: Any = [layers] if is_single else layers
+        checked = [self._checked_layer(layer) for layer in listed]
+        if not checked:
+            raise ValueError("The list of layers is empty.")
+        return list(dict.fromkeys(checked))
 
-    def batches(
-        self, count: int, cost: Callable[[int], int], work: Callable[[slice], T], most: int = 2**30
-    ) -> Iterator[tuple[slice, T]]:
-        """Work through `count` things in runs that fit in memory, shrinking after a failure.
-
-        `cost(i)` is the bytes for each thing in a run that starts at i.
-        """
-        start = 0
-        while start < count:
-            size = max(1, min(count - start, most, self.memory // max(1, cost(start))))
-            run = slice(start, start + size)
-            try:
-                result = work(run)
-            except (torch.OutOfMemoryError, MemoryError):
-                if size == 1:
-                    raise
-                self.memory = cost(start) * (size // 2)
-                continue
-            yield run, result
-            start += size
+    def _checked_layer(self, layer: Any) -> Layer:
+        layer = layer.item() if hasattr(layer, "item") else layer
+        if layer in self.named_layers:
+            return layer
+        if isinstance(layer, Integral) and -self.depth <= int(layer) < self.depth:
+            return int(layer) % self.depth
+        known = [repr(name) for name in self.named_layers]
+        if self.depth:
+            known.insert(0, f"0 to {self.depth - 1}")
+        raise ValueError(f"{self.name} has no layer {layer!r}. It has {', '.join(known)}.")
 
 
-def _default_memory(module: nn.Module | None) -> int:
-    """On a CPU, larger batches only fall out of the cache. On a GPU, a share of what is free."""
-    devices = {p.device for p in module.parameters() if p.is_cuda} if module is not None else set()
-    free = [torch.cuda.mem_get_info(device)[0] // 4 for device in devices]
-    return min(free, default=2**28)
+Model = str | os.PathLike[str] | nn.Module | Adapter | object
+"""A name or folder, any backend's model or pipeline, or what `ms.wrap` gives."""

@@ -1,191 +1,258 @@
-"""Running edits on inputs: in batches, each distinct point once, on replay where that is exact."""
+"""Running interventions on inputs: in batches, each distinct waypoint once, on replay if exact."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor
 
 from manifold_steer import limits
 from manifold_steer.progress import progress
-from manifold_steer.running import check, processes
-from manifold_steer.running.adapter import Adapter, Item, Layer, Outputs, Readout, Replay
-from manifold_steer.running.edits import Edit
+from manifold_steer.running import check, scope
+from manifold_steer.running.adapter import Adapter, Item, Replay
+from manifold_steer.running.batches import in_batches
+from manifold_steer.running.capturing import capture
+from manifold_steer.running.intervention import Intervention, surrounding
+from manifold_steer.running.processes import Share
+from manifold_steer.running.readout import Outputs, Readout, joined
+from manifold_steer.running.site import Site
 
-Piece = tuple[list[int], slice, Outputs]  # the inputs, the waypoints, and [input, k, ...]
+T = TypeVar("T")
+Engine = Literal["replay", "hook"]
 
-_KEPT = 256  # up to this many inputs stay ready between calls; more would grow without bound
-
-
-def capture(
-    adapter: Adapter, items: Sequence[Item], layers: Sequence[Layer], readout: Readout | None = None
-) -> tuple[list[Tensor], Outputs]:
-    """Each layer's activations `[input, width]` and the natural outputs, whole and in order."""
-    indices, activations, outputs = zip(*adapter.capture(items, layers, readout), strict=True)
-    order = torch.tensor([i for batch in indices for i in batch]).argsort()
-
-    def joined(parts: Sequence[Tensor]) -> Tensor:
-        return torch.cat([part.cpu() for part in parts])[order]
-
-    by_layer = [joined(parts) for parts in zip(*activations, strict=True)]
-    return by_layer, {key: joined([batch[key] for batch in outputs]) for key in outputs[0]}
+_MAX_KEPT = 256  # up to this many inputs stay ready between calls, which bounds the memory
 
 
-class Sweeper:
-    """Some inputs at one site. `steer`, `compare`, `scan`, pullback and `tune` all run on this."""
+@dataclass(frozen=True)
+class Piece:
+    """The outputs of some of the inputs, at some of one intervention's waypoints."""
+
+    intervention: int  # its index
+    rows: list[int]
+    waypoints: slice
+    outputs: Outputs  # [input, waypoint, ...]
+
+
+@dataclass
+class _Batch:
+    rows: list[int]
+    items: list[Item]
+    replay: Replay | None = None
+    way: str | None = None  # that `replay` was prepared for
+
+
+class Runner:
+    """Some inputs, ready to be written at some sites. Every call that steers runs on this.
+
+    It tries the adapter's ways to replay in turn, and falls back to the plain hook.
+    """
 
     def __init__(
-        self, adapter: Adapter, items: Sequence[Item], layer: Layer, readout: Readout
+        self, adapter: Adapter, items: Sequence[Item], sites: Sequence[Site], readout: Readout
     ) -> None:
-        self.adapter, self.items, self.layer, self.readout = adapter, items, layer, readout
-        self.engine = "replay"  # or "hook", once replay has proved absent or wrong
-        self._order = sorted(range(len(items)), key=lambda i: -items[i].size)
-        self._kept: list[tuple[list[int], Replay]] = []
-        self._state = check.state(adapter)
+        self.adapter = adapter
+        self.items = items
+        self.sites = tuple(sites)
+        self.readout = readout
+        self._outer = surrounding(adapter.module, len(items))
+        self._ways = {} if self._outer else dict(adapter.replays())
+        self._failures = ["the call is inside ms.steering"] if self._outer else []
+        self._kept: list[_Batch] = []
+
+    @staticmethod
+    def of(
+        adapter: Adapter, items: Sequence[Item], sites: Sequence[Site], readout: Readout
+    ) -> "Runner":
+        """The kind of runner that this adapter needs."""
+        return (adapter.runner_class or Runner)(adapter, items, sites, readout)
+
+    @property
+    def engine(self) -> Engine:
+        return "replay" if self._ways else "hook"
+
+    @property
+    def hook_reason(self) -> str:
+        """Why the plain hook runs; empty if it does not."""
+        if self._ways:
+            return ""
+        return "; ".join(self._failures) or "this kind of model has no replay"
 
     @cached_property
     def activations(self) -> Tensor:
-        """The unsteered activations `[input, width]`."""
-        parts = [replay.activations.cpu() for _, replay in self._replays()]
-        return torch.cat(parts)[torch.tensor(self._order).argsort()]
+        """The unsteered activations `[input, width]`, with the sites side by side."""
+        needs_answers = any(site.answer_token for site in self.sites)
+        readout = self.readout.with_costly_measures(False) if needs_answers else None
+        by_site, _ = capture(self.adapter, self.items, self.sites, readout)
+        return torch.cat(by_site, dim=1)
 
-    def __call__(self, edits: Sequence[Edit], drop: Sequence[str] = ()) -> list[Outputs]:
-        """Each edit's outputs `[input, k, ...]` on the CPU, less the keys in `drop`."""
-        distinct, copies = zip(*map(_distinct, edits), strict=True)
-        share = processes.Share([item.data for item in self.items], [e.points for e in distinct])
-        mine = [edit.part(slice(None), share.of(len(edit))) for edit in distinct]
-        with torch.no_grad():
-            parts = share.gather(self.run(mine, drop))
+    @torch.no_grad()
+    def run(self, interventions: Sequence[Intervention], drop: Sequence[str] = ()) -> list[Outputs]:
+        """Each intervention's outputs `[input, waypoint, ...]` on the CPU, but those in `drop`."""
+        distinct, new_indices = zip(*(x.without_repeats() for x in interventions), strict=True)
+        points = [edit.points for intervention in distinct for edit in intervention.edits]
+        share = Share(self.adapter, [item.data for item in self.items], self.sites, points)
+        mine = {}
+        for index, intervention in enumerate(distinct):
+            waypoints = share.of(intervention.waypoints)
+            if waypoints.stop > waypoints.start:
+                mine[index] = intervention.part(waypoints=waypoints)
+        outputs = self.run_all(list(mine.values()), drop)
+        by_process = share.gather(dict(zip(mine, outputs, strict=True)))
+
         results = []
-        for *by_process, copy in zip(*parts, copies, strict=True):
-            filled = [part for part in by_process if part]
-            results.append({k: torch.cat([p[k] for p in filled], 1)[:, copy] for k in filled[0]})
+        for index, waypoints in enumerate(new_indices):
+            parts = [part.pop(index) for part in by_process if index in part]
+            whole = parts[0] if len(parts) == 1 else joined(parts, dim=1)
+            results.append({name: x[:, waypoints] for name, x in whole.items()})
         return results
 
-    def run(self, edits: Sequence[Edit], drop: Sequence[str]) -> list[Outputs]:
-        """As a call, for edits with no repeats. A remote sweeper overrides this."""
-        results: list[Outputs] = [{} for _ in edits]
-        total = len(self.items) * sum(map(len, edits))
+    def run_all(self, interventions: Sequence[Intervention], drop: Sequence[str]) -> list[Outputs]:
+        """As `run`, in this process alone and at every waypoint as it is given."""
+        results: list[Outputs] = [{} for _ in interventions]
+        total = len(self.items) * sum(x.waypoints for x in interventions)
+
+        def store(piece: Piece) -> int:
+            result = results[piece.intervention]
+            for name, x in piece.outputs.items():
+                if name in drop:
+                    continue
+                if name not in result:
+                    size = total * x[0, 0].numel() * x.element_size()
+                    limits.count("The result's size in bytes", size, 0, limits.RESULT_BYTES)
+                    waypoints = interventions[piece.intervention].waypoints
+                    shape = (len(self.items), waypoints, *x.shape[2:])
+                    result[name] = torch.empty(shape, dtype=x.dtype, device="cpu")
+                result[name][piece.rows, piece.waypoints] = x.cpu()
+            return len(piece.rows) * (piece.waypoints.stop - piece.waypoints.start)
+
         with progress(total, "steering") as bar:
-            for which, (rows, columns, outputs) in self._pieces(edits):
-                for key, x in outputs.items():
-                    if key in drop:
-                        continue
-                    if key not in results[which]:
-                        size = total * x[0, 0].numel() * x.element_size()
-                        limits.count("The result's size in bytes", size, 0, limits.RESULT_BYTES)
-                        shape = (len(self.items), len(edits[which]), *x.shape[2:])
-                        results[which][key] = torch.empty(shape, dtype=x.dtype)
-                    results[which][key][rows, columns] = x.cpu()
-                bar.update(len(rows) * (columns.stop - columns.start))
+            for stored in self._for_each_piece(interventions, store):
+                bar.update(stored)
         return results
 
-    def descend(self, edit: Edit, loss: Callable[[Piece], Tensor]) -> tuple[float, Tensor]:
-        """The sum of a loss over all pieces, and its gradient at the edit's points.
+    @torch.enable_grad()
+    def total_loss(self, intervention: Intervention, loss: Callable[[Piece], Tensor]) -> Tensor:
+        """The sum of a loss over all pieces, with a gradient at the intervention's waypoints.
 
         Each piece's graph is freed before the next, and no parameter of the model gets a gradient.
         """
         self.require_gradients()
-        with torch.enable_grad():
-            points = edit.points.detach().requires_grad_()
-            total, gradient = 0.0, torch.zeros_like(points)
-            for _, piece in self._pieces([replace(edit, points=points)]):
-                value = loss(piece)
-                if not value.requires_grad:
-                    raise RuntimeError(f"No gradient reaches layer {self.layer} from the readout.")
-                gradient += torch.autograd.grad(value, points)[0]
-                total += float(value.detach())
-        return total, gradient
+        leaves = [edit.points.detach().requires_grad_() for edit in intervention.edits]
+        detached = [
+            (site, replace(edit, points=leaf))
+            for (site, edit), leaf in zip(intervention, leaves, strict=True)
+        ]
+
+        def differentiate(piece: Piece) -> tuple[float, Sequence[Tensor]]:
+            value = loss(piece)
+            if not value.requires_grad:
+                layer = self.sites[0].layer
+                raise RuntimeError(f"No gradient reaches layer {layer} from the readout.")
+            return float(value.detach()), torch.autograd.grad(value, leaves, materialize_grads=True)
+
+        total = torch.zeros((), dtype=torch.float64)
+        for value, gradients in self._for_each_piece([Intervention(detached)], differentiate):
+            total = total + value
+            for edit, gradient in zip(intervention.edits, gradients, strict=True):
+                # This term is 0, and its gradient at the waypoints is the loss's.
+                total = total + ((edit.points - edit.points.detach()) * gradient).sum()
+        return total
 
     def require_gradients(self) -> None:
-        if not self.adapter.gradients or torch.is_inference_mode_enabled():
+        if not self.adapter.has_gradients:
             raise RuntimeError(
                 f"pullback and tune need gradients, and {self.adapter.name} gives none here. "
-                "Run the model locally, and outside torch.inference_mode."
+                "Run the model locally."
             )
 
-    def _pieces(self, edits: Sequence[Edit]) -> Iterator[tuple[int, Piece]]:
-        for rows, replay in self._replays():
-            for which, edit in enumerate(edits):
+    def _for_each_piece(
+        self, interventions: Sequence[Intervention], use: Callable[[Piece], T]
+    ) -> Iterator[T]:
+        """`use` runs with its piece, so that both are tried again if it runs out of memory."""
+        for batch in self._batches():
+            for index, intervention in enumerate(interventions):
+                yield from self._run_batch(batch, index, intervention, use)
 
-                def work(
-                    ks: slice, rows: list[int] = rows, r: Replay = replay, e: Edit = edit
-                ) -> Outputs:
-                    return self._outputs(rows, r, e.part(rows, ks)(r.activations))
+    def _run_batch(
+        self, batch: _Batch, index: int, intervention: Intervention, use: Callable[[Piece], T]
+    ) -> Iterator[T]:
+        def work(waypoints: slice) -> T:
+            outputs = self._outputs(batch, intervention.part(batch.rows, waypoints))
+            return use(Piece(index, batch.rows, waypoints, outputs))
 
-                def cost(_: int, each: int = len(rows) * replay.cost) -> int:
-                    return each
+        done = 0
+        while done < intervention.waypoints:
+            replay = self._prepare(batch).replay
+            cost = replay.cost if replay else self.adapter.cost(batch.items[0], self.readout)
+            try:
+                for waypoints, result in in_batches(
+                    self.adapter,
+                    intervention.waypoints,
+                    work,
+                    cost=cost * len(batch.items),
+                    max_size=replay.max_waypoints if replay else None,
+                    start=done,
+                ):
+                    done = waypoints.stop
+                    yield result
+            except check.ShortcutFailed as failure:
+                self._give_up_way(failure)
 
-                for ks, outputs in self.adapter.batches(len(edit), cost, work, replay.most):
-                    yield which, (rows, ks, outputs)
+    def _outputs(self, batch: _Batch, intervention: Intervention) -> Outputs:
+        with scope.fresh():
+            if batch.replay is None:
+                outer = self._outer.part(batch.rows)
+                return self.adapter.run(batch.items, outer + intervention, self.readout)
+            with check.attempt():
+                outputs = batch.replay.run(intervention)
+            ends = tuple((x.size, *x.words.values()) for x in (batch.items[0], batch.items[-1]))
+            case = (self._model_state, batch.way, self.sites, tuple(self.readout.labels), ends)
+            passed = check.passed_checks(self.adapter)
+            if passed.get(case, 0) < intervention.waypoints:
+                check.verify(self.adapter, batch.items, intervention, self.readout, outputs)
+                passed[case] = intervention.waypoints
+            return outputs
 
-    def _outputs(self, rows: list[int], replay: Replay, replacements: Tensor) -> Outputs:
-        items = [self.items[row] for row in rows]
-        if self.engine == "replay":
-            shapes = tuple((item.size, item.position) for item in (items[0], items[-1]))
-            key = (self._state, self.layer, self.readout.answers, shapes)
-            passed = check.remembered(self.adapter)
-            if passed.get(key, 0) >= replacements.shape[1]:
-                return replay.run(replacements)
-            outputs = check.attempt(lambda: replay.run(replacements))
-            if outputs and check.agrees(
-                self.adapter, items, self.layer, self.readout, replacements, outputs
-            ):
-                passed[key] = replacements.shape[1]
-                return outputs
-            self.engine = "hook"
-        return _hooked(self.adapter, items, self.layer, self.readout, replacements)
+    @cached_property
+    def _model_state(self) -> object:
+        return check.model_state(self.adapter)
 
-    def _replays(self) -> Iterator[tuple[list[int], Replay]]:
+    def _batches(self) -> Iterator[_Batch]:
+        """The inputs from longest to shortest, so that a batch has little padding."""
         if self._kept:
             yield from self._kept
             return
-        kept, order = [], self._order
-        for run, replay in self.adapter.batches(
-            len(order),
-            lambda i: self.adapter.cost(self.items[order[i]], self.readout),
-            lambda run: self._prepare([self.items[i] for i in order[run]]),
+        rows = sorted(range(len(self.items)), key=lambda row: -self.items[row].size)
+        items = [self.items[row] for row in rows]
+        kept = []
+        for _, batch in in_batches(
+            self.adapter,
+            len(rows),
+            lambda part: self._prepare(_Batch(rows[part], items[part])),
+            cost=lambda first: self.adapter.cost(items[first], self.readout),
         ):
-            if len(order) <= _KEPT:
-                kept.append((order[run], replay))
-            yield order[run], replay
+            if len(rows) <= _MAX_KEPT:
+                kept.append(batch)
+            yield batch
         self._kept = kept
 
     @torch.no_grad()
-    def _prepare(self, items: Sequence[Item]) -> Replay:
-        if self.engine == "replay":
-            if replay := check.attempt(
-                lambda: self.adapter.replay(items, self.layer, self.readout)
-            ):
-                return replay
-            self.engine = "hook"
-        (activations,), _ = capture(self.adapter, items, [self.layer])
-        cost = self.adapter.cost(items[0], self.readout)
-        return Replay(
-            activations, partial(_hooked, self.adapter, items, self.layer, self.readout), cost
-        )
+    def _prepare(self, batch: _Batch) -> _Batch:
+        """Make a batch ready for the best way that is left."""
+        while batch.way != (way := next(iter(self._ways), None)):
+            batch.replay = None
+            try:
+                if way is not None:
+                    with scope.fresh(), check.attempt():
+                        batch.replay = self._ways[way](batch.items, self.sites, self.readout)
+                batch.way = way
+            except check.ShortcutFailed as failure:
+                self._give_up_way(failure)
+        return batch
 
-
-def _hooked(
-    adapter: Adapter, items: Sequence[Item], layer: Layer, readout: Readout, replacements: Tensor
-) -> Outputs:
-    each = len(items) * adapter.cost(items[0], readout)
-    runs = adapter.batches(
-        replacements.shape[1],
-        lambda _: each,
-        lambda ks: adapter.hook(items, layer, readout, replacements[:, ks]),
-    )
-    parts = [outputs for _, outputs in runs]
-    return {key: torch.cat([part[key] for part in parts], dim=1) for key in parts[0]}
-
-
-def _distinct(edit: Edit) -> tuple[Edit, Tensor]:
-    """An edit with each repeated point once, and where each of the waypoints went."""
-    # Two routes to one point differ in float64's last digits, which the model never sees.
-    keys = edit.points.float().transpose(0, 1).flatten(1)
-    _, copies = keys.unique(dim=0, return_inverse=True)
-    first = torch.full((int(copies.max()) + 1,), len(edit))
-    return edit.part(
-        slice(None), first.scatter_reduce(0, copies, torch.arange(len(edit)), "amin")
-    ), copies
+    def _give_up_way(self, failure: check.ShortcutFailed) -> None:
+        way = next(iter(self._ways))
+        del self._ways[way]
+        self._failures.append(f"{way} replay failed ({failure})")

@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from manifold_steer import api, limits
+from manifold_steer import limits
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.geometry.simplex import cheapest
+from manifold_steer.manifolds import writes
+from manifold_steer.manifolds.binding import bind
 from manifold_steer.manifolds.manifold import Manifold
-from manifold_steer.manifolds.pullback import Pullback
+from manifold_steer.manifolds.paths import Pullback
+from manifold_steer.manifolds.steer import steer
 from manifold_steer.running.adapter import Adapter
+from manifold_steer.running.features import features
+from manifold_steer.running.registry import wrap
 from manifold_steer.worlds.concepts import unseen
 from manifold_steer.worlds.model import WorldModel
 from manifold_steer.worlds.rollouts import clips
@@ -55,7 +60,7 @@ def beliefs(
             1
         )
 
-    return api.wrap(model, update=lambda latent, *_: latent, decoder=belief)
+    return wrap(model, update=lambda latent, *_: latent, decoder=belief)
 
 
 def pullback_sweep(
@@ -86,7 +91,7 @@ def pullback_sweep(
     start, end = torch.tensor(ends, dtype=torch.float64).T
     inputs = [paper.held_out[i % len(paper.held_out)][0] for i in range(pairs)]
     frames = clips(unseen(seed=seed), 1000, 1)
-    real = api.features(believing, zip(frames.frames, frames.actions, strict=True), ["encoder"])[
+    real = features(believing, zip(frames.frames, frames.actions, strict=True), ["encoder"])[
         "encoder"
     ]
     arms: dict[str, Any] = {"linear": "linear", "manifold": "manifold"}
@@ -94,10 +99,12 @@ def pullback_sweep(
         targets = cheapest(paper.behavior, start[:, None], end[:, None], alpha, _WAYPOINTS)
         arms[f"pullback, α = {alpha:g}"] = Pullback(targets, controls)
 
-    drawing, tables = paper.on(api.wrap(model), inputs), {}
+    drawing, tables = bind(model, paper).runner(inputs), {}
     for name, path in arms.items():
-        run = api.steer(believing, paper, inputs, start, end, path, "full", _WAYPOINTS)
-        (drawn,) = drawing([paper.edit(run.route.points, "full")], drop=["outputs"])
+        run = steer(believing, paper, inputs, start, end, path, "full", _WAYPOINTS)
+        destination = writes.Destination(run.route.points, run.route.coordinates)
+        intervention = writes.intervention(paper.parts(), "full", destination)
+        (drawn,) = drawing.run([intervention], drop=["outputs"])
         nearest = paper.locate(run.points)
         columns = {
             "to_spline": (run.route.points - paper.spline(nearest[..., None])).norm(dim=-1),
@@ -124,7 +131,7 @@ def stages(model: Any, concept: Concept, *, seed: int = 0) -> "pd.DataFrame":
     if concept.values is not None or "circle" in concept.domain.kinds:
         raise ValueError(f"stages needs a continuous concept on lines, not {concept}.")
     inputs, labels = zip(*concept.examples, strict=True)
-    sites = api.features(model, inputs, ["encoder", "state"])
+    sites = features(model, inputs, ["encoder", "state"])
     truth = torch.tensor(labels).reshape(len(labels), -1)
     names = concept.axes or [f"axis {i}" for i in range(truth.shape[1])]
     probes = probe_parameters(sites, truth, names, seed=seed).set_index(["layer", "target"])

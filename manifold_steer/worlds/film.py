@@ -7,15 +7,10 @@ from plotly.subplots import make_subplots
 from plotly.utils import image_array_to_data_uri
 from torch import Tensor
 
-from manifold_steer.manifolds.steer import Trajectory
+from manifold_steer.manifolds.trajectory import Trajectory
 from manifold_steer.report.style import STILLS, evenly, path_colour, styled, text
 
 _STEPS = 3  # shown of a roll-out
-
-
-def has_frames(run: Trajectory) -> bool:
-    """Whether the outputs are pictures `[input, waypoint, (step,) channel, height, width]`."""
-    return run.outputs.ndim in (5, 6) and run.outputs.shape[-3] in (1, 3)
 
 
 def film(runs: Mapping[str, Trajectory]) -> Any:

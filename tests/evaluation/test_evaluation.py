@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import manifold_steer as ms
 from manifold_steer.evaluation import metrics
 from manifold_steer.evaluation.bootstrap import Bootstrap
-from manifold_steer.manifolds.pullback import recovery
+from manifold_steer.manifolds.paths.pullback import recovery
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,15 @@ def test_a_real_ring_gets_the_claim(result):
     assert result.claims_geometry and result.verdict.startswith(
         "The manifold beat the straight line"
     )
-    rows = ["manifold", "linear", "polyline", "norm-matched", "paper-linear", "shuffled"]
+    rows = [
+        "manifold",
+        "linear",
+        "polyline",
+        "norm-matched",
+        "paper-linear",
+        "shuffled",
+        "unsteered",
+    ]
     assert list(result.table.index) == rows
     assert (
         result.table.loc["manifold", "on_track"] == 1 > 0.8 > result.table.loc["linear", "on_track"]

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import manifold_steer as ms
-from manifold_steer.signals import View, estimate, factors, read_series
+from manifold_steer.signals import View, estimate, factors
 
 BOLT, CHRONOS2 = "amazon/chronos-bolt-tiny", "amazon/chronos-2"
 TIMESFM = "google/timesfm-2.5-200m-pytorch"
@@ -218,8 +218,8 @@ def test_bad_options_are_refused(bolt):
         ms.wrap(bolt.model, horizon=65)
     with pytest.raises(ValueError, match="takes no horizn"):
         ms.wrap(bolt.model, horizn=8)
-    with pytest.raises(ValueError, match="all tokens"):
-        ms.fit(bolt.model, PHASE, 1, position=-1)
+    with pytest.raises(ValueError, match="is for a language model"):
+        ms.fit(bolt.model, PHASE, 1, position="marked")
 
 
 # Steering
@@ -346,7 +346,7 @@ def test_the_slider_shows_each_waypoints_forecast(comparison, tmp_path):
         values, traces = step.args
         assert figure.data[traces[2]].name == "steered"
         assert list(values["y"][2]) == run.outputs[0, k].tolist()
-    assert "Forecasts along each path" in comparison.save(tmp_path / "page.html").read_text("utf-8")
+    assert "gives along each path" in comparison.save(tmp_path / "page.html").read_text("utf-8")
 
 
 # A user's own series
@@ -374,49 +374,3 @@ def test_cautions(bolt, tmp_path):
     assert "far from the manifold" in far.save(tmp_path / "far.html").read_text("utf-8")
     (caution,) = ms.move(bolt.model, ms.fit(bolt.model, other, 2), other.at(1.0), 2).cautions
     assert "cannot forecast" in caution
-
-
-@pytest.mark.parametrize(
-    ("content", "options"),
-    [
-        ("t,load\n0,1.5\n1,\n2,-3\n", {}),
-        ("\ufeffA title\r\n\r\nt; Load\r\n0;1,5\r\n1;NA\r\n;\r\n2;-3\r\n", {"decimal": ","}),
-        ("load\n1.5\n\n-3\n\n", {}),
-        ("day,load\n2024-01-05,-3\n2024-01-03,1.5\n2024-01-04,nan\n", {}),
-    ],
-)
-def test_a_csv_column_is_read_with_its_gaps(tmp_path, content, options):
-    (path := tmp_path / "x.csv").write_bytes(content.encode())
-    np.testing.assert_array_equal(read_series(path, "load", **options), [1.5, np.nan, -3])
-
-
-def test_months_keep_their_places_across_a_gap_of_years(tmp_path):
-    months = [*range(24), *range(84, 108)]
-    rows = [f"{2000 + m // 12}-{m % 12 + 1:02},{m}" for m in months]
-    (path := tmp_path / "x.csv").write_text("\n".join(["month,y", *rows]))
-    assert read_series(path, "y").isfinite().nonzero()[:, 0].tolist() == months
-
-
-def test_a_missing_month_is_a_gap(tmp_path):
-    (path := tmp_path / "x.csv").write_text("month,y\n2024-01,1\n2024-02,2\n2024-03,3\n2024-05,5\n")
-    np.testing.assert_array_equal(read_series(path, "y"), [1, 2, 3, np.nan, 5])
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        ("t,x\n0,1\n", "no header names the column 'load'"),
-        ("t;load\n0;1,234\n", "line 2 has '1,234'.*decimal"),
-        ("t,load\n0,1,5\n", "line 2 has more cells"),
-        ("t,load\n0,1\n1,high\n", "line 3 has 'high'"),
-        ("t,load\ns,-\n0,1\n", "line 2 has '-'"),
-        ("t,load\n0,\n", "no numbers"),
-        ('t,load,note\n0,1,"open\n1,2,\n2,3,\n', "not valid CSV"),
-        ("t,load\n2024-01-01,1\n2024-01-01,2\n", "line 3 repeats"),
-        ("t,load\n2024-01-01,1\n2024-01-02,2\nTotal,3\n", "'Total' in line 4"),
-    ],
-)
-def test_a_doubtful_csv_is_refused(tmp_path, content, cause):
-    (path := tmp_path / "x.csv").write_text(content)
-    with pytest.raises(ValueError, match=cause):
-        read_series(path, "load")

@@ -1,8 +1,6 @@
 """Fitting, steering and saving, on small models."""
 
 import math
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -55,7 +53,7 @@ def test_a_repeated_point_runs_once(tiny, days):
         ({"inputs": ["Today " * 300]}, "'Today Today.*and the model takes 256"),
         ({"inputs": [[5, 10**6]]}, "ids outside"),
         ({"inputs": [[0.5]]}, "text or token ids"),
-        ({"inputs": {"input_ids": [[5, 6]]}}, "inputs are a dict"),
+        ({"inputs": {"prompt": ["Today is"]}}, "inputs are a dict"),
         ({"inputs": pd.DataFrame({"prompt": ["Today is"]})}, "inputs are a DataFrame"),
         ({"end": 7, "direction": "increasing"}, "would not move"),
         ({"position": 7}, "no position 7"),
@@ -73,7 +71,7 @@ def test_bad_input_names_the_cause(tiny, days, options, message):
     ("call", "message"),
     [
         (lambda m, days: ms.steering(m, days, 0, positions=[]).__enter__(), "positions is empty"),
-        (lambda m, days: ms.scan(m, ms.concepts.weekdays(), layers=0), "layers is a list"),
+        (lambda m, days: ms.scan(m, ms.concepts.weekdays(), layers=[]), "list of layers is empty"),
         (lambda m, days: ms.compare(m, days, pairs=(0, 3)), "list of .start, end."),
         (lambda m, days: ms.Pullback(steps=0), "steps must be"),
         (lambda m, days: ms.wrap(m.model, "gpt2"), "the tokenizer itself"),
@@ -218,37 +216,3 @@ def test_an_interrupted_save_leaves_the_old_file(file, days, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         days.save(file)
     assert file.read_bytes() == before and list(file.parent.iterdir()) == [file]
-
-
-SHARED = """
-import os, sys, torch, toy, manifold_steer as ms
-model, concept = toy.world()
-rows = []
-model.model.blocks[2].register_forward_hook(lambda m, a, out: rows.append(len(out)))
-manifold = ms.fit(model, concept, 1)
-fitted, table = sum(rows), ms.compare(model, manifold).table
-steered, rank = sum(rows) - fitted, int(os.environ.get("RANK", 2))
-own = ms.steer(model, manifold, [concept.examples[0][0]], 0, 1 + rank).reached[0, -1]
-torch.save([fitted, steered, own, torch.tensor(table.to_numpy())], f"{sys.argv[1]}/{rank}.pt")
-"""
-
-
-def test_two_processes_share_the_work_and_get_the_one_process_answer(tmp_path, monkeypatch):
-    (script := tmp_path / "job.py").write_text(SHARED)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    torchrun = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    for launcher in ([], torchrun):
-        subprocess.run([sys.executable, *launcher, script, tmp_path], check=True, timeout=300)
-    *pair, alone = (torch.load(tmp_path / f"{rank}.pt") for rank in range(3))
-    for rank, (fitted, steered, own, table) in enumerate(pair):
-        assert fitted == alone[0] / 2 and steered < 0.51 * alone[1]
-        assert own == 1 + rank  # a job of its own is not shared
-        assert_close(table, alone[3], atol=1e-4, rtol=1e-4)

@@ -4,7 +4,7 @@ import toy
 from browser import opened
 
 import manifold_steer as ms
-from manifold_steer.report import results
+from manifold_steer.report import comparison_page, formats
 
 MARKUP = ["<b>bold</b>", "</script><img src=x>", "$x$ & %{y}", "<a href='b'>a</a>"]
 
@@ -35,7 +35,7 @@ def test_a_curves_figures_hold_the_runs_numbers(tiny, days):
 def test_a_surface_gets_a_sheet_and_a_film_strip(tmp_path):
     model, concept = toy.world((4, 5), ("line", "circle"))
     result = ms.compare(model, ms.fit(model, concept, 1), pairs=3, prompts=2)
-    strip, shape = (section.parts[1] for section in results.path_sections(result))
+    strip, shape = (section.parts[1] for section in comparison_page.path_sections(result))
     assert [trace.type for trace in strip.data].count("heatmap") == 14
     assert [trace.type for trace in shape.data] == [
         "surface",
@@ -47,5 +47,7 @@ def test_a_surface_gets_a_sheet_and_a_film_strip(tmp_path):
 
 @pytest.mark.parametrize("text", ["=1+1", "@cell", "-x"])
 def test_a_table_holds_no_formula(text, tmp_path):
-    results.save(tmp_path / "t.csv", pd.DataFrame({"x": [-1.5]}, [text]), dict, None)
+    formats.save(
+        tmp_path / "t.csv", table=pd.DataFrame({"x": [-1.5]}, [text]), facts=dict, page=None
+    )
     assert (tmp_path / "t.csv").read_text().splitlines()[1] == f"'{text},-1.5"

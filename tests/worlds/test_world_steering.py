@@ -122,14 +122,14 @@ class TestMountainCar(AnyModel):
 
 @pytest.mark.parametrize("site", ["encoder", "state"])
 @pytest.mark.parametrize("step", [1, None])
-@pytest.mark.parametrize(("lengths", "engine"), [((4, 4), "replay"), ((3, 5), "hook")])
-def test_a_write_lands_at_its_step_and_the_model_rolls_on(site, step, lengths, engine):
+@pytest.mark.parametrize("lengths", [(4, 4), (3, 5)])
+def test_a_write_lands_at_its_step_and_the_model_rolls_on(site, step, lengths):
     model = Theirs()
     wrapped = model.wrapped(horizon=4)
     manifold = ms.fit(wrapped, numbers(), site, position=step)
     inputs = [clip(i + 0.5, n, actions=n + 1) for i, n in enumerate(lengths)]
     run = ms.steer(wrapped, manifold, inputs, 0, 3, write="full", waypoints=2)
-    assert run.engine == engine
+    assert run.engine == "replay"
     module = model.eyes if site == "encoder" else model.memory
     for x, outputs in zip(inputs, run.outputs, strict=True):
         index = len(x[0]) - 1 if step is None else step

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.testing import assert_close
 
 import manifold_steer as ms
-from manifold_steer_adapters import hooks
+from manifold_steer_adapters.hooks import hidden, with_hidden
 
 
 @dataclass(kw_only=True)
@@ -124,7 +125,7 @@ class AnyModel:
 
     def test_small_batches_give_the_same_answer(self, subject, manifold):
         tight = ms.wrap(subject.model)
-        with hooks.patched(tight, "memory", 1):
+        with patch.object(tight, "memory", 1):
             run = ms.steer(
                 tight, manifold, subject.inputs, manifold.values[0], manifold.values[2], waypoints=4
             )
@@ -211,7 +212,7 @@ class AnyModel:
     def test_nan_activations_name_the_example(self, subject):
         layer, site = next(iter(subject.sites.items()))
         with (
-            hooks.rewriting(site, lambda h: h * torch.nan),
+            site.register_forward_hook(lambda _, __, x: with_hidden(x, hidden(x) * torch.nan)),
             pytest.raises(ValueError, match="NaN or infinite for"),
         ):
             ms.fit(subject.model, subject.concept, layer)

@@ -132,7 +132,9 @@ class LanguageModel(AnyModel):
 
     def test_values_of_several_tokens_are_scored_whole(self, subject):
         examples = [(f"{x} {n}", n) for x in subject.inputs for n in (10, 11, 100)]
-        manifold = ms.fit(subject.model, ms.Concept(examples, [10, 11, 100]), 0, rank=2)
+        manifold = ms.fit(
+            subject.model, ms.Concept(examples, [10, 11, 100]), 0, rank=2, position=-1
+        )
 
         def expected(prompt, change):
             def whole(value):

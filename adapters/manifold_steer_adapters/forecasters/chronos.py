@@ -1,8 +1,8 @@
 """Chronos-Bolt and Chronos-2, as pipelines or as their inner models."""
 
+import inspect
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,9 +11,10 @@ from chronos.chronos2 import Chronos2Model
 from chronos.chronos_bolt import ChronosBoltModelForForecasting
 from torch import Tensor, nn
 
-from manifold_steer.running.adapter import Adapter, Layer
+from manifold_steer.running.adapter import Adapter
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.forecasters.forecaster import Forecaster
+from manifold_steer_adapters.forecasters.forecaster import Forecaster, Steering
+from manifold_steer_adapters.module import Context
 
 
 def load(name: str, device: str) -> Any:
@@ -34,7 +35,7 @@ class Chronos(Forecaster):
     """Chronos-Bolt. Its tokens are the patches, then a register."""
 
     def __init__(self, model: Any, reach: int, **options: Any) -> None:
-        self.config = config = model.chronos_config
+        self.config = config = inspect.unwrap(model.chronos_config)
         super().__init__(
             model,
             model.encoder.block,
@@ -59,27 +60,24 @@ class Chronos(Forecaster):
         register = int(self.config.use_reg_token)
         return nn.functional.pad(self.observed(batch), (0, register), value=True)
 
-    @contextmanager
-    def steered(self, layer: Layer, write: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    def steered(self, steering: Steering) -> Context:
         """For a long horizon the pipeline appends each forecast to the series, and calls again."""
-        inner, series, done = self.model.forward, torch.empty(0, 0), 0
+        state = steering.state
 
-        def forward(context: Tensor, *args: Any, **kwargs: Any) -> Any:
-            nonlocal series, done
-            if later := _continues(context, series, done):
-                context = context[:, -done:]
+        def forward(original: Any, context: Tensor, *args: Any, **kwargs: Any) -> Any:
+            if getattr(state, "done", 0) and _continues(context, state.series, state.done):
+                output = original(context[:, -state.done :], *args, **kwargs)
             else:
                 self.check_length(min(context.shape[1], self.context))
                 if (groups := kwargs.get("group_ids")) is not None and groups.bincount().max() > 1:
                     raise ValueError("Only single series can be steered, with no covariates.")
-                series, done, kwargs = context, 0, kwargs | self.arguments
-            with nullcontext() if later else self.at(layer, write):
-                output = inner(context, *args, **kwargs)
-            done += output.quantile_preds.shape[-1]
+                state.series, state.done = context, 0
+                with steering.writing():
+                    output = original(context, *args, **kwargs | self.arguments)
+            state.done += output.quantile_preds.shape[-1]
             return output
 
-        with hooks.patched(self.model, "forward", forward):
-            yield
+        return steering.wrapping(self.model, "forward", forward)
 
 
 class Chronos2(Chronos):
@@ -92,20 +90,16 @@ class Chronos2(Chronos):
     def arguments(self) -> dict[str, Any]:
         return {"num_output_patches": math.ceil(self.horizon / self.config.output_patch_size)}
 
-    @contextmanager
-    def steered(self, layer: Layer, write: Callable[[Tensor], Tensor]) -> Iterator[None]:
-        # The pipeline then unrolls whatever lies beyond the site's own tokens.
-        patches = self.arguments["num_output_patches"]
-        with (
-            hooks.patched(self.config, "max_output_patches", patches),
-            super().steered(layer, write),
-        ):
-            yield
+    def steered(self, steering: Steering) -> Context:
+        """With a shorter reach, the pipeline unrolls whatever lies beyond the site's own tokens."""
+        shorter = replace(self.config, max_output_patches=self.arguments["num_output_patches"])
+        reach = hooks.replacing(self.model, "chronos_config", lambda _: shorter)
+        return hooks.together([reach, super().steered(steering)])
 
 
 def _continues(context: Tensor, series: Tensor, done: int) -> bool:
     """Whether a context is several copies of the series, each followed by `done` more steps."""
-    if not done or len(context) <= len(series) or len(context) % len(series):
+    if len(context) <= len(series) or len(context) % len(series):
         return False
     kept = max(0, context.shape[1] - done)
     before = series.repeat_interleave(len(context) // len(series), dim=0)

@@ -1,20 +1,28 @@
 """What every forecaster shares. Its site is all of a series' tokens, flattened."""
 
+import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
+from einops import reduce
 from torch import Tensor, nn
 
 from manifold_steer import limits
-from manifold_steer.concepts.concept import Position
-from manifold_steer.running.adapter import Change, Item, Layer, Outputs, Readout
-from manifold_steer.signals.readouts import read
-from manifold_steer_adapters.module import Module
+from manifold_steer.forecasting.readout import Forecast, ForecastReadout
+from manifold_steer.running.adapter import Item
+from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.readout import Outputs, Readout
+from manifold_steer.running.site import Positions
+from manifold_steer_adapters import hooks
+from manifold_steer_adapters.module import Context, Module, written
+
+Write = Callable[[Tensor], Tensor]
+"""From a layer's activations `[series, token, width]` to the steered ones."""
 
 
 def unwrapped(model: Any, wrapper: type, inner: type) -> Any:
@@ -39,8 +47,6 @@ class Forecaster(Module):
         horizon: the user's choice. Without one it is a manifold's own, or else `usual`.
     """
 
-    baselines = ("linear", "pooled", "probe", "jacobian", "off-manifold", "shuffled", "unsteered")
-    effort = (6, 9, 4)  # each waypoint runs every token again
     usual: int | None = None
     forecast_tokens = False  # whether its site holds a token for each patch of the forecast
 
@@ -80,10 +86,8 @@ class Forecaster(Module):
         """Which tokens `[row, token]` count in a pool. Any after these do not."""
 
     @abstractmethod
-    def steered(
-        self, layer: Layer, write: Callable[[Tensor], Tensor]
-    ) -> AbstractContextManager[None]:
-        """Apply a write of `[series, token, width]` to each forecast that the user asks for.
+    def steered(self, steering: "Steering") -> Context:
+        """Wrap the method that makes the user's forecasts, so that each is written once.
 
         A long horizon takes further passes, which get only what was forecast. The series itself
         still says what it said before the write, and would pull the forecast back.
@@ -92,7 +96,7 @@ class Forecaster(Module):
     def describe(self) -> dict[str, str]:
         return super().describe() | {"horizon": str(self.horizon)}
 
-    def suited(self, facts: Mapping[str, str], example: Item) -> Self:
+    def as_fitted(self, facts: Mapping[str, str], example: Item) -> Self:
         other = copy(self)
         other.length = example.size
         fitted = int(facts.get("horizon", self.horizon))
@@ -105,8 +109,8 @@ class Forecaster(Module):
             )
         return other
 
-    def pooling(self) -> Self:
-        other = super().pooling()
+    def for_features(self) -> Self:
+        other = copy(self)
         if self.forecast_tokens:  # the series' tokens may attend to them, so have the fewest
             other.horizon = 1
         return other
@@ -123,33 +127,36 @@ class Forecaster(Module):
         if self.length and length != self.padded(torch.zeros(1, self.length)).shape[1]:
             self.check_length(length)
 
-    def encode(self, inputs: Sequence[Any], position: Position) -> list[Item]:
-        if position is not None:
-            raise ValueError(f"A forecaster's site is all tokens, so it takes no {position=}.")
-        return list(self._items(inputs))
+    def encode(self, inputs: Sequence[Any], positions: Positions) -> list[Item]:
+        self.check_positions(positions)
+        return [self._item(series, index) for index, series in enumerate(inputs)]
 
-    def _items(self, inputs: Sequence[Any]) -> Iterator[Item]:
-        for i, x in enumerate(inputs):
-            try:
-                data = x if isinstance(x, Tensor) else torch.tensor(np.array(x, dtype=float))
-            except (TypeError, ValueError):
-                raise ValueError(f"{self.name} takes series of numbers, not {x!r:.60}.") from None
-            data = data.detach().cpu().float()
-            if data.ndim != 1:
-                raise ValueError(f"Series {i} must have one axis, not shape {list(data.shape)}.")
-            if data.isinf().any() or data.isnan().all():
-                raise ValueError(f"Series {i} is empty, all gaps, or has an infinite value.")
-            if len(data) > self.context:
-                raise ValueError(
-                    f"Series {i} has {len(data)} samples, and {self.name} reads {self.context}."
-                )
-            self.check_length(len(data))
-            yield Item(data, None, len(data))
+    def _item(self, given: Any, index: int) -> Item:
+        try:
+            data = (
+                given if isinstance(given, Tensor) else torch.tensor(np.array(given, dtype=float))
+            )
+        except (TypeError, ValueError):
+            raise ValueError(f"{self.name} takes series of numbers, not {given!r:.60}.") from None
+        data = data.detach().cpu().float().as_subclass(Tensor)
+        if data.ndim != 1:
+            raise ValueError(f"Series {index} must have one axis, not shape {list(data.shape)}.")
+        if data.isinf().any() or data.isnan().all():
+            raise ValueError(f"Series {index} is empty, all gaps, or has an infinite value.")
+        if len(data) > self.context:
+            raise ValueError(
+                f"Series {index} has {len(data)} samples, and {self.name} reads {self.context}."
+            )
+        self.check_length(len(data))
+        return Item(data, len(data))
 
-    def call(self, batch: Tensor, readout: Readout | None) -> Outputs:
+    def readout(self, answers: Sequence[str], about: Mapping[str, Any]) -> Readout:
+        return ForecastReadout(about, self.token_width)
+
+    def call(self, batch: Tensor, readout: Readout) -> Outputs:
         batch = batch.to(next(self.model.parameters()).device)
         quantiles = self.quantiles(batch)[..., : self.horizon].float()
-        return read(batch, quantiles, self.levels, readout.about if readout else {})
+        return readout.outputs(Forecast(batch, quantiles, self.levels), len(batch))
 
     def padded(self, batch: Tensor) -> Tensor:
         """`[row, time]`, with NaN at the start up to a whole number of patches."""
@@ -157,7 +164,9 @@ class Forecaster(Module):
 
     def observed(self, batch: Tensor) -> Tensor:
         """`[row, patch]`: whether a patch holds any sample."""
-        return ~self.padded(batch).isnan().unflatten(1, (-1, self.patch)).all(-1)
+        return reduce(
+            ~self.padded(batch).isnan(), "row (patch t) -> row patch", "any", t=self.patch
+        )
 
     def pool(self, h: Tensor, batch: Tensor) -> Tensor:
         valid = self.valid(batch).to(h.device)[..., None]
@@ -165,15 +174,57 @@ class Forecaster(Module):
 
     def cost(self, item: Item, readout: Readout | None) -> int:
         tokens = (item.size + self.horizon) // self.patch + 1
-        return tokens * (128 * (self.token_width or 0) + 128 * tokens)
+        return tokens * (128 * self.token_width + 128 * tokens)
 
-    def intervene(
-        self, layer: Layer, positions: Any, change: Change
-    ) -> AbstractContextManager[None]:
-        if positions is not None:
-            raise ValueError(f"A forecaster's site is all tokens, so it takes no {positions=}.")
+    def intervene(self, intervention: Intervention) -> Context:
+        for site in intervention.sites:
+            self.check_positions(site.positions)
+        steering = Steering(self, intervention)
+        return hooks.together([hooks.uncompiled(), steering.elsewhere(), self.steered(steering)])
 
-        def write(h: Tensor) -> Tensor:
-            return change(h.flatten(1), torch.arange(len(h)), len(h)).to(h).view_as(h)
 
-        return self.steered(layer, write)
+class Steering:
+    """One `ms.steering` block on a forecaster.
+
+    A family wraps the method that makes its forecasts, which knows of padding and of later passes.
+    A pass that comes any other way is written as it is, or refused if its tokens do not fit.
+
+    Attributes:
+        state: for what a wrapper must remember between calls. Each thread has its own.
+    """
+
+    def __init__(self, adapter: Forecaster, intervention: Intervention) -> None:
+        self._adapter = adapter
+        self._writes = [(x.layer, partial(written, site=x, edit=edit)) for x, edit in intervention]
+        self.state = threading.local()
+
+    def wrapping(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> Context:
+        """As `hooks.wrapping`. While the wrapper runs, only its own `writing` writes."""
+
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            self.state.is_wrapped = True
+            try:
+                return wrapper(*args, **kwargs)
+            finally:
+                self.state.is_wrapped = False
+
+        return hooks.wrapping(owner, name, wrapped)
+
+    def writing(self, adjust: Callable[[Write, Tensor], Tensor] | None = None) -> Context:
+        """Steer the next pass. `adjust(write, activations)` may apply a write to only a part."""
+        return hooks.together(
+            [
+                self._adapter.once(layer, partial(adjust, write) if adjust else write)
+                for layer, write in self._writes
+            ]
+        )
+
+    def elsewhere(self) -> Context:
+        """Steer the passes that no wrapper sees."""
+
+        def unless_wrapped(write: Write, activations: Tensor) -> Tensor | None:
+            return None if getattr(self.state, "is_wrapped", False) else write(activations)
+
+        return hooks.together(
+            [self._adapter.at(layer, partial(unless_wrapped, x)) for layer, x in self._writes]
+        )

@@ -1,16 +1,15 @@
 """MOMENT. It forecasts by filling in masked patches, or with a forecasting head if it has one."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor, nn
 
 from manifold_steer.extras import require
-from manifold_steer.running.adapter import Adapter, Layer, Outputs, Readout
-from manifold_steer_adapters import hooks
-from manifold_steer_adapters.forecasters.forecaster import Forecaster
+from manifold_steer.running.adapter import Adapter
+from manifold_steer.running.readout import Outputs, Readout
+from manifold_steer_adapters.forecasters.forecaster import Forecaster, Steering
+from manifold_steer_adapters.module import Context
 
 
 def load(name: str, device: str) -> Any:
@@ -36,6 +35,7 @@ class Moment(Forecaster):
     """
 
     model: Any
+    _only_embeds = False
 
     def __init__(self, model: Any, **options: Any) -> None:
         self.headed = model.task_name == "forecasting"
@@ -80,8 +80,13 @@ class Moment(Forecaster):
             )
         return self.model.short_forecast(**arguments, forecast_horizon=self.horizon).forecast
 
-    def call(self, batch: Tensor, readout: Readout | None) -> Outputs:
-        if self._pooled:  # the whole series, which a forecast would cut
+    def for_features(self) -> Self:
+        other = super().for_features()
+        other._only_embeds = True
+        return other
+
+    def call(self, batch: Tensor, readout: Readout) -> Outputs:
+        if self._only_embeds:  # the whole series, which a forecast would cut
             return {"behavior": self.model.embed(**self._arguments(batch)).embeddings}
         outputs = super().call(batch, readout)
         del outputs["quantile_width"]
@@ -91,12 +96,10 @@ class Moment(Forecaster):
         """It masks a patch that has any gap."""
         return ~self.padded(batch).isnan().unflatten(1, (-1, self.patch)).any(-1)
 
-    @contextmanager
-    def steered(self, layer: Layer, write: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    def steered(self, steering: Steering) -> Context:
         method = "forecast" if self.headed else "short_forecast"
-        inner = getattr(self.model, method)
 
-        def forecast(*, x_enc: Tensor, **options: Any) -> Any:
+        def forecast(inner: Any, *, x_enc: Tensor, **options: Any) -> Any:
             self.check_padded_length(x_enc.shape[-1])
             asked = options.get("forecast_horizon", 1)
             if not self.headed and (asked - 1) // self.patch != (self.horizon - 1) // self.patch:
@@ -104,8 +107,7 @@ class Moment(Forecaster):
                     f"The manifold was fitted with horizon={self.horizon}, not {asked}, "
                     "and the forecast's tokens are part of MOMENT's site."
                 )
-            with self.at(layer, write):
+            with steering.writing():
                 return inner(x_enc=x_enc, **options)
 
-        with hooks.patched(self.model, method, forecast):
-            yield
+        return steering.wrapping(self.model, method, forecast)

@@ -1,9 +1,6 @@
 """TimesFM 2.5, as its wrapper or as the inner module."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +13,9 @@ from timesfm.timesfm_2p5.timesfm_2p5_torch import (
 from timesfm.torch.util import revin, update_running_stats
 from torch import Tensor
 
-from manifold_steer.running.adapter import Adapter, Layer
-from manifold_steer_adapters import hooks
-from manifold_steer_adapters.forecasters.forecaster import Forecaster, unwrapped
+from manifold_steer.running.adapter import Adapter
+from manifold_steer_adapters.forecasters.forecaster import Forecaster, Steering, Write, unwrapped
+from manifold_steer_adapters.module import Context
 
 
 def load(name: str, device: str) -> Any:
@@ -76,17 +73,15 @@ class TimesFM(Forecaster):
     def valid(self, batch: Tensor) -> Tensor:
         return self.observed(batch).cumsum(1) > 0  # a gap is filled unless it leads
 
-    @contextmanager
-    def steered(self, layer: Layer, write: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    def steered(self, steering: Steering) -> Context:
         """The wrapper averages its forecast with minus that of the negated series.
 
         No write is known for that one, so it is answered with the mirror of the steered forecast.
         """
-        inner = self.model.decode
-        pending: list[tuple[Tensor, Any]] = []
 
-        def decode(horizon: int, inputs: Tensor, masks: Tensor) -> Any:
-            if pending and torch.equal(inputs, -(last := pending.pop())[0]):
+        def decode(inner: Any, horizon: int, inputs: Tensor, masks: Tensor) -> Any:
+            last = vars(steering.state).pop("last", None)
+            if last and torch.equal(inputs, -last[0]):
                 return tuple(x if x is None else _mirrored(x) for x in last[1])
             lengths = (~masks).sum(1)
             real = (lengths > 3) | inputs.any(1)  # the wrapper fills a batch up with [0, 0, 0]
@@ -94,27 +89,22 @@ class TimesFM(Forecaster):
             for length in lengths[real].tolist():
                 self.check_length(length)
 
-            def unpadded(h: Tensor) -> Tensor:
+            def unpadded(write: Write, h: Tensor) -> Tensor:
                 h = h.clone()
                 h[real, -tokens:] = write(h[real, -tokens:])
                 return h
 
-            with self._once(layer, unpadded):
+            with steering.writing(unpadded):
                 first, spread, later = inner(self.model.o, inputs, masks)
             if horizon > self.model.o:  # go on from the forecast alone; see Forecaster.steered
                 median = first[:, -1, :, self.model.aridx]
                 second, _, rest = inner(horizon - self.model.o, median, median.isnan())
                 later = second[:, -1:] if rest is None else torch.cat([second[:, -1:], rest], 1)
             outputs = first, spread, later
-            pending.append((inputs, outputs))
+            steering.state.last = inputs, outputs
             return outputs
 
-        eager = partial(type(self.model).forward, self.model)  # compiled code ignores new hooks
-        with (
-            hooks.patched(self.model, "decode", decode),
-            hooks.patched(self.model, "forward", eager),
-        ):
-            yield
+        return steering.wrapping(self.model, "decode", decode)
 
 
 def _mirrored(forecast: Tensor) -> Tensor:

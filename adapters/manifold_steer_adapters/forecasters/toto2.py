@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 from toto2 import Toto2GluonTSModel, Toto2Model
 
-from manifold_steer.running.adapter import Adapter, Layer
+from manifold_steer.running.adapter import Adapter
+from manifold_steer.running.site import Layer
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.forecasters.forecaster import Forecaster, unwrapped
+from manifold_steer_adapters.forecasters.forecaster import Forecaster, Steering, unwrapped
+from manifold_steer_adapters.module import Context
 
 _POSITIONS = 8192  # in its rotary tables, which the series and the forecast share
 
@@ -58,7 +60,7 @@ class Toto(Forecaster):
         """A variate layer holds `[series × token, 1, width]`. Show it as the others are."""
         shape = torch.Size()
 
-        def entering(_: Any, args: Any, __: Any) -> None:
+        def entering(args: Any, kwargs: Any) -> None:
             nonlocal shape
             shape = args[0].flatten(0, -3).shape  # [series, token, width]
 
@@ -71,15 +73,14 @@ class Toto(Forecaster):
         with hooks.before(self.model.transformer, entering), super().at(layer, by_series):
             yield
 
-    @contextmanager
-    def steered(self, layer: Layer, write: Callable[[Tensor], Tensor]) -> Iterator[None]:
-        inner, reach = self.model.forecast, self.horizon + -self.horizon % self.patch
+    def steered(self, steering: Steering) -> Context:
+        reach = self.horizon + -self.horizon % self.patch
 
-        def forecast(inputs: Any, horizon: int, **options: Any) -> Tensor:
+        def forecast(inner: Any, inputs: Any, horizon: int, **options: Any) -> Tensor:
             if inputs["target"].shape[-2] > 1 or "known_dynamic" in inputs:
                 raise ValueError("Only single series can be steered, with no covariates.")
             self.check_padded_length(inputs["target"].shape[-1])
-            with self.at(layer, write):
+            with steering.writing():
                 quantiles = inner(inputs, reach, **options | {"decode_block_size": 0})
             if horizon > reach:  # go on from the forecast alone; see Forecaster.steered
                 median = quantiles[self.model.output_head.knots.index(0.5)]
@@ -87,8 +88,7 @@ class Toto(Forecaster):
                 quantiles = torch.cat([quantiles, rest], -1)
             return quantiles[..., :horizon]
 
-        with hooks.patched(self.model, "forecast", forecast):
-            yield
+        return steering.wrapping(self.model, "forecast", forecast)
 
 
 def _inputs(series: Tensor) -> dict[str, Tensor]:

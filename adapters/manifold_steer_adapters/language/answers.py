@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import torch
+from einops import einsum
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from manifold_steer.running.adapter import Outputs
-
-Tokens = tuple[int, ...]
+from manifold_steer.running.readout import Outputs
+from manifold_steer_adapters.language.prompts import Tokens
 
 MAX_NODES = 1024
 
@@ -17,60 +17,70 @@ class AnswerTree:
     """The answers' spellings as a prefix tree.
 
     A node is a prefix after which the next-token distribution is needed. The first is the empty
-    one, which is the only one when every answer is a single token.
+    one, which is the only one when every answer is a single token. An edge is a node and one more
+    token.
+
+    Attributes:
+        nodes: the prefixes.
+        depths: `[node]`, their lengths.
+        sees: `[node, node]`, whether the second is the first or one of its prefixes.
+        leaves: the indices of the nodes that no other node extends.
+        tokens: `[token]`, the ids that some edge ends in.
+        edge_nodes, edge_columns: `[edge]`, each one's node, and its index in `tokens`.
     """
 
     def __init__(self, answers: Sequence[str], spell: Callable[[str], Tokens]) -> None:
-        owners = _spellings(answers, spell)
+        spellings = _spellings(answers, spell)
         self.size = len(answers)
-        self.nodes = sorted({tokens[:i] for tokens in owners for i in range(len(tokens))})
+        self.nodes = sorted({tokens[:n] for tokens in spellings for n in range(len(tokens))})
         if len(self.nodes) > MAX_NODES:
             raise ValueError(
                 f"Scoring these {len(answers)} values whole takes {len(self.nodes)} further tokens "
                 f"for each prompt, and the limit is {MAX_NODES}. Use fewer values, or bins=."
             )
-        node = {prefix: i for i, prefix in enumerate(self.nodes)}
-        edges = sorted({tokens[: i + 1] for tokens in owners for i in range(len(tokens))})
-        edge = {prefix: i for i, prefix in enumerate(edges)}
-        self.edge_nodes = torch.tensor([node[prefix[:-1]] for prefix in edges])
-        last = torch.tensor([prefix[-1] for prefix in edges])
-        self.tokens, self.edge_columns = last.unique(return_inverse=True)
-
-        # A spelling counts for its answer, and against the longest spelling that it extends.
-        terms = [(tokens, owner, 1.0) for tokens, owner in owners.items()]
-        for tokens in owners:
-            if shorter := [tokens[:i] for i in range(1, len(tokens)) if tokens[:i] in owners]:
-                terms.append((tokens, owners[shorter[-1]], -1.0))
-        steps = [torch.tensor([edge[t[: i + 1]] for i in range(len(t))]) for t, _, _ in terms]
-        self.steps = pad_sequence(steps, batch_first=True, padding_value=len(edges))
-        self.owners = torch.tensor([owner for _, owner, _ in terms])
-        self.signs = torch.tensor([sign for _, _, sign in terms])
-
-        # [node, node]: whether the second is the first or one of its prefixes.
-        self.sees = torch.eye(len(self.nodes), dtype=torch.bool)
-        for i, prefix in enumerate(self.nodes[1:], 1):
-            self.sees[i] |= self.sees[node[prefix[:-1]]]
+        node_index = {prefix: index for index, prefix in enumerate(self.nodes)}
         self.depths = torch.tensor([len(prefix) for prefix in self.nodes])
-        self.leaves = (self.sees.sum(0) == 1).nonzero()[:, 0].tolist()
+        self.sees = torch.eye(len(self.nodes), dtype=torch.bool)
+        for prefix in self.nodes[1:]:
+            self.sees[node_index[prefix]] |= self.sees[node_index[prefix[:-1]]]
+        self.leaves = (self.sees.sum(dim=0) == 1).nonzero()[:, 0].tolist()
+
+        edges = sorted({edge for tokens in spellings for edge in _edges_of(tokens)})
+        edge_index = {edge: index for index, edge in enumerate(edges)}
+        self.edge_nodes = torch.tensor([node_index[edge[:-1]] for edge in edges])
+        last_tokens = torch.tensor([edge[-1] for edge in edges])
+        self.tokens, self.edge_columns = last_tokens.unique(return_inverse=True)
+
+        terms = _terms(spellings)
+        paths = [[edge_index[edge] for edge in _edges_of(tokens)] for tokens, _, _ in terms]
+        self._term_edges = pad_sequence(
+            [torch.tensor(path) for path in paths], batch_first=True, padding_value=len(edges)
+        )
+        self._term_answers = torch.tensor([answer for _, answer, _ in terms])
+        self._term_signs = torch.tensor([sign for _, _, sign in terms])
 
     def outputs(self, log_probs: Tensor, side_effects: "SideEffects | None" = None) -> Outputs:
-        """The readout of `[..., node, vocabulary]`. With side effects, `...` is `input, k`."""
-        narrow = log_probs[..., self.tokens.to(log_probs.device)]
-        outputs = {"behavior": self.shares(narrow)}
+        """The readout of `[..., node, vocabulary]`. With side effects, `...` is input, waypoint."""
+        own_tokens = log_probs[..., self.tokens.to(log_probs.device)]
+        outputs = {"behavior": self.probabilities(own_tokens)}
         if side_effects:
-            mean = (log_probs[:, :, 0] @ side_effects.outside[..., None])[..., 0]
-            outputs["side_effects"] = side_effects(narrow[:, :, 0], mean)
+            pattern = "input waypoint token, input token -> input waypoint"
+            mean_log_prob = einsum(log_probs[:, :, 0], side_effects.natural, pattern)
+            outputs["side_effects"] = side_effects(own_tokens[:, :, 0], mean_log_prob)
         return outputs
 
-    def shares(self, log_probs: Tensor) -> Tensor:
-        """Log-probabilities of `tokens`, `[..., node, token]`, to `[..., answers + other]`."""
-        to = log_probs.device
-        edges = log_probs[..., self.edge_nodes.to(to), self.edge_columns.to(to)]
-        edges = torch.nn.functional.pad(edges, (0, 1))
-        terms = edges[..., self.steps.to(to)].sum(-1).exp() * self.signs.to(to)
-        shares = terms.new_zeros(*terms.shape[:-1], self.size)
-        shares = shares.index_add(-1, self.owners.to(to), terms).clamp_min(0)
-        return torch.cat([shares, (1 - shares.sum(-1, keepdim=True)).clamp_min(0)], dim=-1)
+    def probabilities(self, log_probs: Tensor) -> Tensor:
+        """From those of `tokens`, `[..., node, token]`, to the answers' and then all else's."""
+        device = log_probs.device
+        edges = log_probs[..., self.edge_nodes.to(device), self.edge_columns.to(device)]
+        edges = torch.nn.functional.pad(edges, (0, 1))  # the padding of a short term adds 0
+        terms = edges[..., self._term_edges.to(device)].sum(dim=-1).exp()
+        answers = terms.new_zeros(*terms.shape[:-1], self.size).index_add(
+            -1, self._term_answers.to(device), terms * self._term_signs.to(device)
+        )
+        answers = answers.clamp_min(0)
+        other = (1 - answers.sum(dim=-1, keepdim=True)).clamp_min(0)
+        return torch.cat([answers, other], dim=-1)
 
 
 class SideEffects:
@@ -79,36 +89,58 @@ class SideEffects:
     Both are renormalised over the tokens that begin no answer.
     """
 
-    def __init__(self, tree: AnswerTree, natural: Tensor) -> None:
-        first = tree.edge_columns[tree.edge_nodes == 0]
-        self.first = first.to(natural.device)
-        inside = tree.tokens[first].to(natural.device)
-        self.outside = natural.index_fill(1, inside, -torch.inf).softmax(1)
-        self.entropy = torch.special.entr(self.outside).sum(1, keepdim=True)
+    def __init__(self, tree: AnswerTree, natural_log_probs: Tensor) -> None:
+        device, first_columns = natural_log_probs.device, tree.edge_columns[tree.edge_nodes == 0]
+        self._first_columns = first_columns.to(device)
+        first_tokens = tree.tokens[first_columns].to(device)
+        self.natural = natural_log_probs.index_fill(1, first_tokens, -torch.inf).softmax(dim=1)
+        self._entropy = torch.special.entr(self.natural).sum(dim=1, keepdim=True)
 
-    def __call__(self, log_probs: Tensor, mean: Tensor) -> Tensor:
-        """From those of the tree's tokens `[input, k, token]`, and the mean under `outside`."""
-        mass = (1 - log_probs[..., self.first].exp().sum(-1)).clamp_min(1e-7)
-        return (mass.log() - mean - self.entropy).clamp_min(0)
+    def __call__(self, log_probs: Tensor, mean_log_prob: Tensor) -> Tensor:
+        """From those of the tree's tokens `[input, waypoint, token]`, and the natural mean."""
+        other_mass = 1 - log_probs[..., self._first_columns].exp().sum(dim=-1)
+        return (other_mass.clamp_min(1e-7).log() - mean_log_prob - self._entropy).clamp_min(0)
+
+
+def _edges_of(tokens: Tokens) -> list[Tokens]:
+    return [tokens[:n] for n in range(1, len(tokens) + 1)]
+
+
+def _terms(spellings: dict[Tokens, int]) -> list[tuple[Tokens, int, float]]:
+    """Each spelling counts for its answer, and against the longest spelling that it extends.
+
+    So a text that goes on with "100" does not also count as "10".
+    """
+    terms = [(tokens, answer, 1.0) for tokens, answer in spellings.items()]
+    for tokens in spellings:
+        if shorter := [prefix for prefix in _edges_of(tokens)[:-1] if prefix in spellings]:
+            terms.append((tokens, spellings[shorter[-1]], -1.0))
+    return terms
 
 
 def _spellings(answers: Sequence[str], spell: Callable[[str], Tokens]) -> dict[Tokens, int]:
-    """Each answer as written and in lower case, with and without a space. None counts twice."""
-    owners: dict[Tokens, int] = {}
-    lowered: dict[Tokens, set[int]] = {}
-    for i, answer in enumerate(answers):
+    """The answer that each spelling means: as written or in lower case, with or without a space.
+
+    No spelling belongs to two answers. One in lower case that could is left out.
+    """
+    as_written: dict[Tokens, int] = {}
+    in_lower_case: dict[Tokens, set[int]] = {}
+    for index, answer in enumerate(answers):
         word = answer.strip()
         if not word:
             raise ValueError(f"The value {answer!r} is blank, so a model cannot say it.")
-        whole = len(spell(f" {word}")) > 1  # then the usual spelling itself has several tokens
+        # Where the usual spelling is one token, longer ones are too unlikely to pay for.
+        is_usually_long = len(spell(f" {word}")) > 1
         for text in (f" {word}", word, f" {word.lower()}", word.lower()):
-            if not (tokens := spell(text)) or (len(tokens) > 1 and not whole):
+            tokens = spell(text)
+            if not tokens or (len(tokens) > 1 and not is_usually_long):
                 continue
             if text.strip() != word:
-                lowered.setdefault(tokens, set()).add(i)
-            elif owners.setdefault(tokens, i) != i:
+                in_lower_case.setdefault(tokens, set()).add(index)
+            elif as_written.setdefault(tokens, index) != index:
                 raise ValueError(
-                    f"The values {answers[owners[tokens]]!r} and {answer!r} have the same tokens, "
-                    "so this model cannot tell them apart."
+                    f"The values {answers[as_written[tokens]]!r} and {answer!r} have the same "
+                    "tokens, so this model cannot tell them apart."
                 )
-    return {tokens: min(who) for tokens, who in lowered.items() if len(who) == 1} | owners
+    unambiguous = {tokens: min(x) for tokens, x in in_lower_case.items() if len(x) == 1}
+    return unambiguous | as_written

@@ -1,126 +1,213 @@
-"""Which tokens to write at, through the many forward calls of a generation."""
+"""Which tokens to write at, through the forward calls that the user's own code makes."""
 
-import operator
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import wraps
-from typing import Any
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 
 import torch
-from torch import Tensor
+from einops import rearrange
+from torch import Tensor, nn
 
-from manifold_steer.running.adapter import Change
+from manifold_steer.running.edits import edit_tokens
+from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.site import Layer, Positions, Selection
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.language.answers import Tokens
-from manifold_steer_adapters.language.prompts import MARK
+from manifold_steer_adapters.language.prompts import Prompts
 
-# These feed the prompt in pieces, or with guesses after it, so its end cannot be told.
-_UNSUPPORTED = ("assistant_model", "prompt_lookup_num_tokens", "prefill_chunk_size")
+
+@dataclass(frozen=True)
+class Call:
+    """What a backend saw of one forward call."""
+
+    ids: Tensor | None = None  # [row, token], without the cached ones
+    mask: Tensor | None = None  # [row, token], with them: 0 at padding
+    cached: int | None = 0  # how many slots its cache holds; None if that is not known
+
+
+@dataclass
+class Generation:
+    """One call of `generate`. What it does not say of its prompt, its first forward call does."""
+
+    prompts: int | None = None  # beams and samples repeat each of them in neighbouring rows
+    length: int | None = None
+    ids: Tensor | None = None
+    mask: Tensor | None = None
+    is_own_step: bool = True  # False while the model runs on something else, as for guidance
+    prepares_steps: bool = False  # whether the backend can tell those calls apart
+    prompt: "_Prompt | None" = None
+    seen: int = 0  # how many slots had run when the last step ended
+
+
+@dataclass(frozen=True)
+class _Prompt:
+    """A batch of prompts. Positions count each row's real tokens, cached ones included."""
+
+    places: Tensor  # [row, slot]: each slot's place in its text, and -1 at padding
+    selections: dict[Positions, Selection]
+    repeats: int
+
+    def chosen(self, start: int, length: int) -> dict[Positions, Tensor]:
+        """For each site's positions, which of these slots `[prompt, repeat, slot]` they mean."""
+        width = self.places.shape[1]
+        later = torch.arange(max(start, width), max(start + length, width), device="cpu") - width
+        sizes = self.places.amax(dim=1, keepdim=True) + 1
+        places = torch.cat([self.places[:, start : start + length], sizes + later], dim=1)
+        pattern = "(prompt repeat) slot -> prompt repeat slot"
+        return {
+            positions: rearrange(selection.mask(places), pattern, repeat=self.repeats)
+            for positions, selection in self.selections.items()
+        }
+
+
+@dataclass
+class _ThreadState:
+    call: Call = field(default_factory=Call)
+    generation: Generation | None = None
+    chosen: dict[Positions, Tensor] = field(default_factory=dict)  # in the current call
+    prompts_by_end: dict[tuple[int, int], _Prompt] = field(default_factory=dict)  # rows, slots
+    last_end: int = 0
 
 
 class Writer:
-    """A hook on the site. The backend tells it of each call before the site is reached.
+    """Makes an intervention's edits in the user's calls. The backend announces each of those.
 
-    A call holds a new prompt, unless it is a later step of `generate`, or its cache ends where the
-    last call did. Then the same tokens of the first call's prompt are meant.
+    Inside `generate`, every step belongs to the prompt that it was given. Outside it, a call holds
+    a new prompt, unless it adds one token to a cache that an earlier call of this block has filled.
     """
 
-    def __init__(self, positions: Any, change: Change, spell: Callable[[str], Tokens]) -> None:
-        self.change, self.words, self.indices = change, [], []
-        self.onward = isinstance(positions, str) and positions in ("generated", "all")
-        self.everywhere = self.onward and positions == "all"
-        if isinstance(positions, str) and (word := MARK.fullmatch(positions)):
-            self.word, self.words = word[1], [spell(f" {word[1]}"), spell(word[1])]
-        elif isinstance(positions, str) and not self.onward:
+    def __init__(self, intervention: Intervention, prompts: Prompts) -> None:
+        self._intervention, self._prompts = intervention, prompts
+        self._positions = {site.positions for site in intervention.sites}
+        if any("marked" in positions for positions in self._positions):
             raise ValueError(
-                f'positions is an index, a list of them, "generated", "all" or a word such as '
-                f'"[[May]]", not {positions!r}.'
+                'Here the prompt comes as tokens, so "marked" cannot find its word. '
+                'Name it: positions="[[May]]".'
             )
-        elif self.onward or positions is None:
-            self.indices = [-1]
-        else:
-            self.indices = list(
-                map(operator.index, positions if isinstance(positions, Sequence) else [positions])
-            )
-            if not self.indices:
-                raise ValueError("positions is empty, so nothing would be steered.")
-        self.ids: Tensor | None = None
-        self.real: Tensor | None = None  # [row, token]: False at padding
-        self.cached = 0
-        self._generating = False
-        self._mask: Tensor | None = None  # as given to `generate`, which may pass on another form
-        self._chosen: Tensor | None = None  # [row, token], over the prompt
-        self._seen = 0  # tokens, cached ones included, when the last call ended
-        self._repeats = 1  # beams and samples repeat each prompt in neighbouring rows
+        self.first_layer = min(int(site.layer) for site in intervention.sites)
+        self._local = threading.local()
 
-    def generating(self, owner: Any) -> AbstractContextManager[None]:
-        """Watch `owner.generate`."""
-        inner = owner.generate
+    @property
+    def _state(self) -> _ThreadState:
+        """Several threads may start inside one block, each with a generation of its own."""
+        return vars(self._local).setdefault("state", _ThreadState())
 
-        @wraps(inner)
-        def generate(*args: Any, **kwargs: Any) -> Any:
-            config = kwargs.get("generation_config") or getattr(owner, "generation_config", None)
+    @property
+    def generation(self) -> Generation | None:
+        return self._state.generation
 
-            def setting(name: str) -> Any:
-                return kwargs.get(name, getattr(config, name, None))
+    def hooks(self, layers: Sequence[nn.Module]) -> AbstractContextManager[None]:
+        """Hooks on the modules whose outputs are the layers."""
+        used = {site.layer for site in self._intervention.sites}
+        writes = [hooks.rewriting(layers[int(x)], partial(self._write, x)) for x in used]
+        return hooks.together([hooks.uncompiled(), *writes])
 
-            if used := [name for name in _UNSUPPORTED if setting(name) is not None]:
-                raise ValueError(f"Steering does not work with {used[0]}.")
-            outer, self._generating, self._chosen = self._generating, True, None
-            self._mask = kwargs.get("attention_mask")
-            self._repeats = max(setting("num_beams") or 1, setting("num_return_sequences") or 1)
-            try:
-                return inner(*args, **kwargs)
-            finally:
-                self._generating, self._chosen, self._mask, self._repeats = outer, None, None, 1
+    def announce(self, call: Call) -> None:
+        """Say what the forward call that is beginning was given."""
+        self._state.call = call
 
-        return hooks.patched(owner, "generate", generate)
+    @contextmanager
+    def generating(self, generation: Generation) -> Iterator[None]:
+        """Mark a call of `generate`. One made in the middle of another continues that one."""
+        state, outer = self._state, self._state.generation
+        state.generation = outer if outer and outer.prompt else generation
+        try:
+            yield
+        finally:
+            state.generation = outer
 
-    def __call__(self, h: Tensor) -> Tensor | None:
-        batch, length = h.shape[:2]
-        continues, self._seen = self.cached == self._seen, self.cached + length
-        if self._chosen is None or not (self._generating or continues):
-            self._chosen, start = self._choose(batch, length), 0
-        elif length > self._chosen.shape[1] and not self.cached:
-            start = 0
-        elif self.onward:
-            start = self._chosen.shape[1]
-        else:
-            return None
-        chosen = torch.full((batch, length), self.onward)
-        if start == 0:
-            chosen[:, : self._chosen.shape[1]] = self._chosen
-        rows, columns = chosen.to(h.device).nonzero().T
-        new = self.change(h[rows, columns], rows // self._repeats, batch // self._repeats)
-        return h.index_put((rows, columns), new)
+    def _write(self, layer: Layer, activations: Tensor) -> Tensor | None:
+        state = self._state
+        if layer == self.first_layer:
+            call, state.call = state.call, Call()
+            rows, length = activations.shape[:2]
+            if state.generation:
+                state.chosen = self._in_generation(state.generation, call, rows, length)
+            else:
+                state.chosen = self._in_plain_call(call, rows, length)
+        new = None
+        for site, edit in self._intervention:
+            chosen = state.chosen.get(site.positions)
+            if site.layer == layer and chosen is not None and chosen.any():
+                tokens = activations.reshape(*chosen.shape, -1) if new is None else new
+                new = edit_tokens(tokens, edit, chosen)
+        return None if new is None else new.reshape(activations.shape).contiguous()
 
-    def _choose(self, batch: int, length: int) -> Tensor:
-        """Positions count a row's real tokens, cached ones included."""
-        real = self._mask if self.real is None else self.real
-        real = torch.ones(1, self.cached + length) if real is None else real.cpu()
-        real = real.bool().repeat_interleave(batch // len(real), dim=0)
-        if self._generating and not real[:, -1].all():
+    def _in_generation(
+        self, generation: Generation, call: Call, rows: int, length: int
+    ) -> dict[Positions, Tensor]:
+        if not generation.is_own_step:
+            return {}
+        if generation.prompt is None:
+            start = call.cached or 0
+            generation.prompt = self._generations_prompt(generation, call, rows, start, length)
+        else:  # a call may also hold the whole text again, more of the prompt, or guesses
+            start = generation.seen if call.cached is None else call.cached
+        generation.seen = start + length
+        return generation.prompt.chosen(start, length)
+
+    def _generations_prompt(
+        self, generation: Generation, call: Call, rows: int, cached: int, length: int
+    ) -> _Prompt:
+        is_known = generation.length is not None and generation.length > cached
+        width = generation.length if is_known and generation.length else cached + length
+        mask = call.mask if generation.mask is None else generation.mask
+        real = _real_tokens(mask, rows, width)
+        if not real[:, -1].all():
             raise ValueError(
                 "This batch is padded on the right, so generate would continue the padding and "
                 "not the steered prompt. Pad on the left, or pass prompts of one length."
             )
-        chosen = real.clone() if self.everywhere else torch.zeros_like(real)
-        for row in range(batch):
-            slots = real[row].nonzero()[:, 0]
-            for index in self.indices:
-                if not -len(slots) <= index < len(slots) or slots[index] < real.shape[1] - length:
-                    raise ValueError(
-                        f"Row {row} has {len(slots)} tokens, and none to run at {index}."
-                    )
-                chosen[row, slots[index]] = True
-            if self.words:
-                chosen[row, self._find(row) - length] = True
-        return chosen[:, -length:]
+        ids = generation.ids if is_known else call.ids
+        return self._prompt(real, ids, cached, repeats=rows // (generation.prompts or rows))
 
-    def _find(self, row: int) -> int:
-        """The last token of the word's last use."""
-        ids = () if self.ids is None else tuple(self.ids[row].tolist())
-        for end in range(len(ids), 0, -1):
-            if any(ids[max(0, end - len(word)) : end] == word for word in self.words):
-                return end - 1
-        raise ValueError(f"The word {self.word!r} is not in row {row} of the prompt.")
+    def _in_plain_call(self, call: Call, rows: int, length: int) -> dict[Positions, Tensor]:
+        state, cached = self._state, call.cached
+        if cached is None:
+            cached = state.last_end if length == 1 else 0
+        prompt = state.prompts_by_end.get((rows, cached)) if length == 1 else None
+        if prompt is None:
+            real = _real_tokens(call.mask, rows, cached + length)
+            prompt = self._prompt(real, call.ids, cached, repeats=1)
+        state.last_end = cached + length
+        state.prompts_by_end[rows, state.last_end] = prompt
+        return prompt.chosen(cached, length)
+
+    def _prompt(self, real: Tensor, ids: Tensor | None, cached: int, repeats: int) -> _Prompt:
+        """`real` is `[row, slot]`, and `ids` are those of its last slots."""
+        places = torch.where(real, real.cumsum(dim=1) - 1, -1)
+        sizes, in_cache = real.sum(dim=1).tolist(), real[:, :cached].sum(dim=1, keepdim=True)
+        selections = {}
+        for positions in self._positions:
+            selection = Selection.of(positions, sizes, self._words(positions, ids, places))
+            if (selection.indices < in_cache).any():
+                raise ValueError(
+                    f"The token at {list(positions)} is in the cache, so it is not run again."
+                )
+            selections[positions] = selection
+        return _Prompt(places, selections, repeats)
+
+    def _words(
+        self, positions: Positions, ids: Tensor | None, places: Tensor
+    ) -> list[dict[str, int]] | None:
+        if ids is None or not any(str(position).startswith("[[") for position in positions):
+            return None
+        ids = ids.cpu().repeat_interleave(len(places) // len(ids), dim=0)[:, -places.shape[1] :]
+        found = []
+        for row, (row_ids, row_places) in enumerate(
+            zip(ids, places[:, -ids.shape[1] :], strict=True)
+        ):
+            is_real = row_places >= 0
+            words = self._prompts.find_words(row_ids[is_real].tolist(), positions, row)
+            found.append({word: int(row_places[is_real][index]) for word, index in words.items()})
+        return found
+
+
+def _real_tokens(mask: Tensor | None, rows: int, width: int) -> Tensor:
+    """`[row, slot]` on the CPU: False at padding."""
+    real = torch.ones(rows, width, dtype=torch.bool, device="cpu")
+    if mask is not None:
+        mask = mask.cpu().bool().repeat_interleave(rows // len(mask), dim=0)[:, :width]
+        real[:, : mask.shape[1]] = mask
+    return real

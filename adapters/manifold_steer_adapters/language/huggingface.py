@@ -2,20 +2,29 @@
 
 import copy
 import inspect
+import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AutoTokenizer, DynamicCache
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from manifold_steer_adapters import hooks
+from manifold_steer_adapters.blocks import find_blocks
+from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.causal import CausalLM
-from manifold_steer_adapters.language.generation import Writer
+from manifold_steer_adapters.language.generation import Call, Generation, Writer
 from manifold_steer_adapters.language.layout import Layout
 
 
-def adapt(model: Any, **options: Any) -> "HuggingFace | None":
+def adapt(
+    model: Any, tokenizer: Any = None, layers: str | None = None, **options: Any
+) -> CausalLM | None:
     """Anything but a language model with its head goes on to the adapter for plain modules."""
     if "readout" in options or not hasattr(model, "can_generate"):
         return None
@@ -24,124 +33,181 @@ def adapt(model: Any, **options: Any) -> "HuggingFace | None":
             f"{type(model).__name__} is not a causal language model. Load it with "
             "AutoModelForCausalLM, or give ms.wrap a readout function."
         )
-    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
-
     # AutoModelForCausalLM also loads BERT and its kin, whose tokens would see a batch's padding.
-    masked = model.config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    if masked and not getattr(model.config, "is_decoder", True):
+    is_masked = model.config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    if is_masked and not getattr(model.config, "is_decoder", True):
         raise ValueError(
             f"{model.config.model_type} is a masked language model, not a causal one. "
             "Give ms.wrap the loaded model and a readout function."
         )
-    if unused := options.keys() - inspect.signature(HuggingFace).parameters:
-        raise ValueError(f"A loaded language model takes no {', '.join(sorted(unused))}.")
-    return HuggingFace(model, **options)
+    if "remote" in options:
+        raise ValueError("remote=True takes an nnsight model or a model's name.")
+    if options:
+        raise ValueError(f"A loaded language model takes no {', '.join(sorted(options))}.")
+    return CausalLM(HuggingFace(model, tokenizer, layers))
 
 
-class HuggingFace(CausalLM):
-    def __init__(
-        self, model: Any, tokenizer: Any = None, layers: str | None = None, remote: bool = False
-    ) -> None:
-        if remote:
-            raise ValueError("remote=True takes an nnsight model or a model's name.")
-        self.model, self.config = model, model.config.get_text_config(decoder=True)
-        name = model.config.name_or_path or type(model).__name__
+class HuggingFace(Backend):
+    module: Any
+
+    def __init__(self, model: Any, tokenizer: Any = None, layers: str | None = None) -> None:
+        self.module = model
+        self.config = model.config.get_text_config(decoder=True)
+        self.name = model.config.name_or_path or type(model).__name__
         decoder = model.get_decoder() if layers is None else model
-        blocks = hooks.find_blocks(decoder, layers, getattr(self.config, "num_hidden_layers", None))
-        super().__init__(
-            model, name, tokenizer or _tokenizer(model), blocks, model.get_input_embeddings().weight
-        )
+        self.blocks = find_blocks(decoder, layers, getattr(self.config, "num_hidden_layers", None))
+        self.layers = self.blocks
+        self.tokenizer = tokenizer or _tokenizer(model.config.name_or_path)
+        self.embedding = model.get_input_embeddings().weight
         self.head = model.get_output_embeddings()
         self.context = getattr(self.config, "max_position_embeddings", None)
-        self.window = getattr(self.config, "sliding_window", None) or None
 
     def describe(self) -> dict[str, str]:
-        return super().describe() | {"attention": str(self.config._attn_implementation)}
+        return {"attention": str(self.config._attn_implementation)}
 
-    def forward(self, ids: Tensor, layout: Layout | None, past: Any) -> Tensor:
+    def forward(self, ids: Tensor, layout: Layout | None, cache: Any) -> Tensor:
         # Offloaded weights are on no device, and accelerate then moves the inputs itself.
         device = ids.device if self.embedding.is_meta else self.embedding.device
         ids = ids.to(device)
         if layout is None:
-            return self.model(
-                input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False
-            ).logits
+            mask = torch.ones_like(ids)
+            return self.module(input_ids=ids, attention_mask=mask, use_cache=False).logits
+        return self.module(
+            input_ids=ids,
+            attention_mask=self._attention_mask(layout, device),
+            position_ids=layout.positions.to(device),
+            past_key_values=cache,
+            use_cache=True,
+        ).logits
+
+    def _attention_mask(self, layout: Layout, device: torch.device) -> Tensor | dict[str, Tensor]:
+        """An additive 4-D mask, or one for each type of layer where only some have a window."""
 
         def additive(window: int | None) -> Tensor:
             sees, dtype = layout.mask(window).to(device), self.embedding.dtype
             return torch.zeros_like(sees, dtype=dtype).masked_fill_(~sees, torch.finfo(dtype).min)
 
-        window = self.window if self.window and layout.keys.max() >= self.window else None
-        mask: Any = additive(window)
-        if window and (kinds := getattr(self.config, "layer_types", None)):
-            mask = {
-                kind: mask if kind == "sliding_attention" else additive(None) for kind in set(kinds)
-            }
-        positions = layout.positions.to(device)
-        return self.model(
-            input_ids=ids,
-            attention_mask=mask,
-            position_ids=positions,
-            past_key_values=past,
-            use_cache=True,
-        ).logits
+        window = getattr(self.config, "sliding_window", None)
+        if not window or layout.key_positions.max() < window:
+            return additive(None)
+        if not (types := getattr(self.config, "layer_types", None)):
+            return additive(window)
+        return {x: additive(window if x == "sliding_attention" else None) for x in set(types)}
 
-    def past(self, rows: int, copy_of: Any = None, first: int = 0) -> Any:
-        if copy_of is None:
-            return DynamicCache()  # given no config, it keeps every key of a sliding layer too
-        past = copy.copy(copy_of)
-        past.layers = [copy.copy(x) if i >= first else type(x)() for i, x in enumerate(past.layers)]
-        return past
+    def new_cache(self, rows: int) -> Any:
+        return DynamicCache()  # given no config, it keeps every key of a sliding layer too
+
+    def copy_cache(self, cache: Any, first_block: int) -> Any:
+        copied = copy.copy(cache)
+        copied.layers = [
+            copy.copy(layer) if index >= first_block else type(layer)()
+            for index, layer in enumerate(cache.layers)
+        ]
+        return copied
 
     def watch(self, writer: Writer) -> AbstractContextManager[None]:
-        # A call may enter at any module round the blocks. A model with a vision tower embeds the
-        # ids and expands the mask on the way in, so the outermost that saw each is believed.
-        holders = [
-            m
-            for m in self.model.modules()
-            if hasattr(m, "config") and self.blocks[0] in m.modules()
+        # `generate` compiles its steps when it has a static cache. The writer turns that off, but
+        # only if the compiler is loaded by then.
+        import_module("torch._dynamo")
+        return hooks.together(
+            [
+                *self._announcing_calls(writer),
+                hooks.wrapping(self.module, "generate", partial(_generate, writer)),
+                hooks.wrapping(
+                    self.module, "prepare_inputs_for_generation", partial(_step, writer)
+                ),
+                hooks.after(self.module, partial(_after_step, writer)),
+            ]
+        )
+
+    def _announcing_calls(self, writer: Writer) -> list[AbstractContextManager[None]]:
+        """A call may enter at any module round the blocks.
+
+        A model with a vision tower embeds the ids and expands the mask on the way in, so the
+        outermost module that saw each argument is believed.
+        """
+        entries = [
+            module
+            for module in self.module.modules()
+            if hasattr(module, "config")
+            and "input_ids" in _parameter_names(type(module))
+            and self.blocks[0] in module.modules()
         ]
-        names = {m: list(inspect.signature(type(m).forward).parameters)[1:] for m in holders}
-        holders = [m for m in holders if "input_ids" in names[m]]
-        given: dict[str, Any] = {}
+        by_thread = threading.local()
 
-        def tell(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
-            if module is holders[0]:
+        def note(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            given = vars(by_thread)
+            if module is entries[0]:
                 given.clear()
-            for name, x in (dict(zip(names[module], args, strict=False)) | kwargs).items():
-                if x is not None:
-                    given.setdefault(name, x)
-            if module is holders[-1]:
-                mask, past = given.get("attention_mask"), given.get("past_key_values")
-                writer.cached = int(past.get_seq_length()) if past is not None else 0
-                writer.ids = given.get("input_ids")
-                writer.real = mask if getattr(mask, "ndim", 0) == 2 else self.unmasked(writer)
+            arguments = dict(zip(_parameter_names(type(module)), args, strict=False)) | kwargs
+            for name, value in arguments.items():
+                if value is not None:
+                    given.setdefault(name, value)
+            if module is entries[-1]:
+                writer.announce(self.call_of(given, writer.generation))
                 given.clear()
 
-        listeners = [hooks.before(module, tell) for module in holders]
-        return hooks.together([*listeners, *map(writer.generating, self.generators())])
+        return [hooks.before(module, partial(note, module)) for module in entries]
 
-    def unmasked(self, writer: Writer) -> Tensor | None:
-        """The real tokens of a call that gave no mask."""
-        return None
+    def call_of(self, arguments: dict[str, Any], generation: Generation | None) -> Call:
+        """What a forward call with these arguments holds."""
+        if "cu_seq_lens_q" in arguments:
+            raise ValueError("Prompts that are packed into one row cannot be steered. Pad them.")
+        mask, cache = arguments.get("attention_mask"), arguments.get("past_key_values")
+        tokens = arguments.get("input_ids", arguments.get("inputs_embeds"))
+        is_next_step = (
+            generation and generation.prompt and tokens is not None and tokens.shape[1] == 1
+        )
+        if is_next_step:  # asking a static cache for its length would wait for the GPU
+            cached = None
+        elif cache is not None:
+            cached = int(cache.get_seq_length())
+        else:  # a recurrent model's state does not know its length
+            cached = None if "cache_params" in arguments or "state" in arguments else 0
+        is_by_token = getattr(mask, "ndim", 0) == 2
+        return Call(arguments.get("input_ids"), mask if is_by_token else None, cached)
 
-    def generators(self) -> list[Any]:
-        return [self.model]
+
+def _generate(writer: Writer, generate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The prompt is taken from the arguments, so no setting of the generation has to be known."""
+    given = [*args[:1], kwargs.get("inputs"), kwargs.get("input_ids")]
+    ids = next((x for x in given if isinstance(x, Tensor)), None)
+    embeddings, mask = kwargs.get("inputs_embeds"), kwargs.get("attention_mask")
+    generation = Generation()
+    if embeddings is not None or ids is not None:
+        prompts, length = (ids if embeddings is None else embeddings).shape[:2]  # type: ignore[union-attr]
+        length = length if mask is None else mask.shape[1]
+        generation = Generation(prompts=prompts, length=length, ids=ids, mask=mask)
+    with writer.generating(generation):
+        return generate(*args, **kwargs)
 
 
-_tokenizers: dict[str, Any] = {}
+def _step(writer: Writer, prepare: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`generate` prepares each of its own steps here. Guidance calls the model without."""
+    if writer.generation:
+        writer.generation.is_own_step = True
+        writer.generation.prepares_steps = True
+    return prepare(*args, **kwargs)
 
 
-def _tokenizer(model: Any) -> Any:
-    name = model.config.name_or_path
+def _after_step(writer: Writer, output: Any) -> None:
+    if writer.generation and writer.generation.prepares_steps:
+        writer.generation.is_own_step = False
+
+
+@cache
+def _parameter_names(module_type: type[nn.Module]) -> list[str]:
+    return list(inspect.signature(module_type.forward).parameters)[1:]
+
+
+@cache
+def _tokenizer(name: str) -> Any:
     try:
-        if name not in _tokenizers:
-            _tokenizers[name] = AutoTokenizer.from_pretrained(name)
-        if _tokenizers[name].encode("a", add_special_tokens=False):
-            return _tokenizers[name]
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        if tokenizer.encode("a", add_special_tokens=False):
+            return tokenizer
     except (OSError, ValueError):
         pass
-    _tokenizers.pop(name, None)
     raise ValueError(
         f"Found no tokenizer for {name or 'this model'}. Pass it: ms.wrap(model, tokenizer)."
     )

@@ -4,62 +4,82 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from einops import repeat
 from torch import Tensor
 
 from manifold_steer.running.adapter import Item
+from manifold_steer.running.site import Site
 from manifold_steer_adapters.language.answers import AnswerTree
+from manifold_steer_adapters.language.passes import padded
+from manifold_steer_adapters.language.prompts import selection
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The queries are the last of the keys; the keys before them are in the cache."""
+    """The queries are the last of the keys. The keys before them are in the cache."""
 
-    keys: Tensor  # [row, key]: their positions
+    key_positions: Tensor  # [row, key]
     sees: Tensor  # [row, query, key], boolean
 
     @property
     def positions(self) -> Tensor:
-        return self.keys[:, -self.sees.shape[1] :]
+        """Of the queries, `[row, query]`."""
+        return self.key_positions[:, -self.sees.shape[1] :]
 
     def mask(self, window: int | None = None) -> Tensor:
         """`[row, 1, query, key]`, boolean."""
         if window is None:
             return self.sees[:, None]
-        return (self.sees & (self.positions[..., None] - self.keys[:, None] < window))[:, None]
+        distances = self.positions[..., None] - self.key_positions[:, None]
+        return (self.sees & (distances < window))[:, None]
 
 
 class Tails:
     """Prompts, each followed by the answers' tree.
 
-    A prompt's tail is all that a write can change: the site, the tokens after it, and the tree.
+    A prompt's tail is all that a write at some sites can change: the first of their tokens, the
+    rest of the prompt, and the tree.
+
+    Attributes:
+        ids, layout: of the whole rows, `[input, slot]`.
+        node_slots: `[input, node]`, where each node's next-token distribution is read.
+        starts: `[input]`, each tail's first slot.
+        slots: `[input, tail]`, all of its slots. A short tail repeats the row's last one.
+        places: `[input, tail]`, their places in the text.
     """
 
-    def __init__(self, items: Sequence[Item], tree: AnswerTree) -> None:
-        sizes, self.sites = torch.tensor([(item.size, item.position) for item in items]).T
-        extra, slot = len(tree.nodes) - 1, torch.arange(int(sizes.max()) + len(tree.nodes) - 1)
-        tokens = tuple(node[-1] for node in tree.nodes[1:])
-        self.ids = torch.tensor([(x.data + tokens + (0,) * len(slot))[: len(slot)] for x in items])
+    def __init__(self, items: Sequence[Item], tree: AnswerTree, sites: Sequence[Site] = ()) -> None:
+        tree_tokens = tuple(node[-1] for node in tree.nodes[1:])
+        self.ids = padded([item.data + tree_tokens for item in items])
+        slots = torch.arange(self.ids.shape[1])
+        last_tokens = torch.tensor([item.size - 1 for item in items])[:, None]
 
         # The prompt's last token is the tree's root. Padding counts as the root too, unseen.
-        node = slot - (sizes[:, None] - 1)
-        in_tree = (node >= 0) & (node <= extra)
-        node = torch.where(in_tree, node, 0)
-        positions = torch.minimum(slot, sizes[:, None] - 1) + tree.depths[node]
-        sees = (slot[:, None] >= slot) & tree.sees[node[:, :, None], node[:, None]]
-        self.layout = Layout(positions, sees)
+        nodes = slots - last_tokens
+        nodes = torch.where((nodes >= 0) & (nodes < len(tree.nodes)), nodes, 0)
+        positions = torch.minimum(slots, last_tokens) + tree.depths[nodes]
+        is_earlier = slots[:, None] >= slots
+        self.layout = Layout(positions, is_earlier & tree.sees[nodes[:, :, None], nodes[:, None]])
+        self.node_slots = last_tokens + torch.arange(len(tree.nodes))
 
-        self.read = sizes[:, None] - 1 + torch.arange(extra + 1)  # [input, node]: their slots
-        length = int((sizes - self.sites).max()) + extra
-        self.slots = (self.sites[:, None] + torch.arange(length)).clamp_max(len(slot) - 1)
+        self.starts = last_tokens[:, 0]
+        for site_positions in {site.positions for site in sites}:
+            self.starts = torch.minimum(self.starts, selection(site_positions, items).first)
+        length = int((self.node_slots[:, -1] - self.starts).max()) + 1
+        self.slots = (self.starts[:, None] + torch.arange(length)).clamp_max(len(slots) - 1)
+        self.places = positions.gather(1, self.slots)
 
-    def copies(self, k: int) -> tuple[Layout, Tensor]:
-        """The layout of k tails after the cached row, and the nodes' slots `[input, k, node]`."""
-        rows, length = torch.arange(len(self.slots))[:, None], self.slots.shape[1]
-        sees = self.layout.sees[rows, self.slots]  # [input, tail, slot]
-        before = sees & (torch.arange(sees.shape[2]) < self.sites[:, None, None])
-        within = sees.gather(2, self.slots[:, None].expand(-1, length, -1)).tril()
-        copy = torch.arange(k).repeat_interleave(length)
-        among = within.repeat(1, k, k) & (copy[:, None] == copy)
-        keys = torch.cat([self.layout.keys, self.layout.keys[rows, self.slots].repeat(1, k)], dim=1)
-        read = (self.read - self.sites[:, None])[:, None] + length * torch.arange(k)[:, None]
-        return Layout(keys, torch.cat([before.repeat(1, k, 1), among], dim=2)), read
+    def copies(self, count: int) -> tuple[Layout, Tensor]:
+        """So many tails after the cached row: their layout, and slots `[input, copy, node]`."""
+        inputs, length = self.slots.shape
+        sees = self.layout.sees[torch.arange(inputs)[:, None], self.slots]  # [input, tail, slot]
+        sees_prefix = sees & (torch.arange(sees.shape[2]) < self.starts[:, None, None])
+        sees_tail = sees.gather(2, repeat(self.slots, "input key -> input q key", q=length)).tril()
+        copy_of = torch.arange(count).repeat_interleave(length)
+        sees_own_copy = sees_tail.repeat(1, count, count) & (copy_of[:, None] == copy_of)
+        layout = Layout(
+            torch.cat([self.layout.key_positions, self.places.repeat(1, count)], dim=1),
+            torch.cat([sees_prefix.repeat(1, count, 1), sees_own_copy], dim=2),
+        )
+        within_tail = self.node_slots - self.starts[:, None]
+        return layout, within_tail[:, None] + length * torch.arange(count)[:, None]

@@ -1,52 +1,34 @@
 """TransformerLens: `HookedTransformer` (versions 2 and 3) and `TransformerBridge` (3 and 4)."""
 
 import copy
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from manifold_steer_adapters import hooks
+from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.causal import CausalLM
-from manifold_steer_adapters.language.generation import Writer
+from manifold_steer_adapters.language.generation import Call, Generation, Writer
 from manifold_steer_adapters.language.huggingface import HuggingFace
 from manifold_steer_adapters.language.layout import Layout
 
 
-def adapt(model: Any, **options: Any) -> CausalLM | None:
+def adapt(model: Any, tokenizer: Any = None, **options: Any) -> CausalLM | None:
     if "readout" in options or not hasattr(model, "to_tokens"):
         return None
-    if unused := options.keys() - {"tokenizer"}:
-        raise ValueError(f"A TransformerLens model takes no {', '.join(unused)}.")
-    tokenizer = options.get("tokenizer") or model.tokenizer
+    if options:
+        raise ValueError(f"A TransformerLens model takes no {', '.join(options)}.")
+    tokenizer = tokenizer or model.tokenizer
     if tokenizer is None:
         raise ValueError("This model has no tokenizer. Pass it: ms.wrap(model, tokenizer).")
-    return (Bridge if hasattr(model, "original_model") else Hooked)(model, tokenizer)
-
-
-def _tokenise(model: Any, tokenizer: Any, texts: list[str]) -> list[list[int]]:
-    """As `to_tokens`, which would also pad, and truncate in silence."""
-    start = (
-        [tokenizer.bos_token_id] if model.cfg.default_prepend_bos and tokenizer.bos_token else []
-    )
-    return [
-        start + ids
-        for ids in tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
-    ]
-
-
-def _unpadded(ids: Tensor | None, tokenizer: Any) -> Tensor | None:
-    """These models pad a list of strings on the right, and then pass no mask."""
-    if ids is None or tokenizer.pad_token_id is None:
-        return None
-    real = (ids != tokenizer.pad_token_id).flip(1).cumsum(1).flip(1) > 0
-    return (
-        real
-        | (real.sum(1, keepdim=True) == real.sum(1).max())
-        | (torch.arange(ids.shape[1], device=ids.device) == 0)
-    )
+    backend = Bridge if hasattr(model, "original_model") else Hooked
+    return CausalLM(backend(model, tokenizer))
 
 
 class Bridge(HuggingFace):
@@ -54,7 +36,8 @@ class Bridge(HuggingFace):
 
     def __init__(self, bridge: Any, tokenizer: Any) -> None:
         super().__init__(bridge.original_model, tokenizer)
-        self.bridge, self.sites = bridge, [block.hook_out for block in bridge.blocks]
+        self.bridge = bridge
+        self.layers = [block.hook_out for block in bridge.blocks]
 
     def tokenise(self, texts: list[str]) -> list[list[int]]:
         return _tokenise(self.bridge, self.tokenizer, texts)
@@ -63,98 +46,107 @@ class Bridge(HuggingFace):
         head = getattr(self.head, "original_component", None)
         return (head.weight, head.bias) if type(head) is nn.Linear else None
 
-    def unmasked(self, writer: Writer) -> Tensor | None:
-        return None if writer.cached else _unpadded(writer.ids, self.tokenizer)
-
-    def generators(self) -> list[Any]:
-        return [self.bridge, self.model]
-
-
-class Hooked(CausalLM):
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        super().__init__(model, model.cfg.model_name, tokenizer, list(model.blocks), model.W_E)
-        self.model, self.head, self.context = model, model.unembed, model.cfg.n_ctx
-        self.sites = [block.hook_resid_post for block in model.blocks]
-
-    def tokenise(self, texts: list[str]) -> list[list[int]]:
-        return _tokenise(self.model, self.tokenizer, texts)
-
-    def head_weights(self) -> tuple[Tensor, Tensor]:
-        return self.model.W_U.T, self.model.b_U
-
-    def forward(self, ids: Tensor, layout: Layout | None, past: Any) -> Tensor:
-        with hooks.together(self._patches(layout)):
-            ids = ids.to(self.embedding.device)
-            if layout is None:
-                return self.model(ids, attention_mask=torch.ones_like(ids))
-            residual = self.model.hook_embed(self.model.embed(ids))
-            if self.model.cfg.positional_embedding_type == "standard":
-                residual = residual + self.model.hook_pos_embed(self.model.W_pos[layout.positions])
-            return self.model(residual, start_at_layer=0, past_kv_cache=past)
-
-    def _patches(self, layout: Layout | None) -> Iterator[AbstractContextManager[None]]:
-        head = self.model.unembed
-        enter, leave = (getattr(head, name, nn.Identity()) for name in ("hook_in", "hook_out"))
-
-        def unembed(x: Tensor) -> Tensor:  # its own forward copies the whole matrix on each call
-            return leave(nn.functional.linear(enter(x), head.W_U.T, head.b_U))
-
-        yield hooks.patched(head, "forward", unembed)
-        if layout is None:
-            return
-        # The model takes neither a 4-D mask nor position ids, so hand them to its attention.
-        # It finds a rotary position as the running sum of the attention mask, less one.
-        steps = layout.keys.diff(dim=1, prepend=-torch.ones_like(layout.keys[:, :1]))
-        for attention in (block.attn for block in self.model.blocks):
-            window = self.model.cfg.window_size if attention.attn_type == "local" else None
-
-            def masked(scores: Tensor, *_: Any, window: int | None = window) -> Tensor:
-                return scores.masked_fill(~layout.mask(window).to(scores.device), -torch.inf)
-
-            def rotated(
-                x: Tensor, offset: int, _: Any, inner: Any = attention.apply_rotary
-            ) -> Tensor:
-                return inner(
-                    x,
-                    0,
-                    torch.cat(
-                        [steps[:, : offset + 1].sum(1, keepdim=True), steps[:, offset + 1 :]], 1
-                    ),
-                )
-
-            yield hooks.patched(attention, "apply_causal_mask", masked)
-            yield hooks.patched(attention, "apply_rotary", rotated)
-
-    def past(self, rows: int, copy_of: Any = None, first: int = 0) -> Any:
-        if copy_of is None:
-            return [_Entry(rows) for _ in self.blocks]
-        return [copy.copy(entry) if i >= first else None for i, entry in enumerate(copy_of)]
+    def call_of(self, arguments: dict[str, Any], generation: Generation | None) -> Call:
+        call = super().call_of(arguments, generation)
+        if call.mask is None and call.ids is not None and call.cached == 0:
+            return replace(call, mask=_evident_mask(call.ids, self.tokenizer))
+        return call
 
     def watch(self, writer: Writer) -> AbstractContextManager[None]:
-        # `generate` embeds the ids itself and calls `forward` directly, so listen further in.
-        def embedding(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
-            writer.ids = args[0]
+        own_generate = hooks.wrapping(self.bridge, "generate", partial(_generate, writer))
+        return hooks.together([super().watch(writer), own_generate])
 
-        def tell(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+
+class Hooked(Backend):
+    module: Any
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.module = model
+        self.name = model.cfg.model_name
+        self.tokenizer = tokenizer
+        self.blocks = list(model.blocks)
+        self.layers = [block.hook_resid_post for block in model.blocks]
+        self.embedding = model.W_E
+        self.head = model.unembed
+        self.context = model.cfg.n_ctx
+
+    def tokenise(self, texts: list[str]) -> list[list[int]]:
+        return _tokenise(self.module, self.tokenizer, texts)
+
+    def head_weights(self) -> tuple[Tensor, Tensor]:
+        return self.module.W_U.T, self.module.b_U
+
+    def forward(self, ids: Tensor, layout: Layout | None, cache: Any) -> Tensor:
+        model, ids = self.module, ids.to(self.embedding.device)
+        with hooks.wrapping(model.unembed, "forward", self._unembed):
+            if layout is None:
+                return model(ids, attention_mask=torch.ones_like(ids))
+            residual = model.hook_embed(model.embed(ids))
+            if model.cfg.positional_embedding_type == "standard":
+                residual = residual + model.hook_pos_embed(model.W_pos[layout.positions])
+            with self._following(layout):
+                return model(residual, start_at_layer=0, past_kv_cache=cache)
+
+    def _unembed(self, original: Callable[..., Tensor], final: Tensor) -> Tensor:
+        """The head's own forward copies its whole matrix on each call."""
+        head = self.module.unembed
+        hook_in = getattr(head, "hook_in", nn.Identity())
+        hook_out = getattr(head, "hook_out", nn.Identity())
+        return hook_out(nn.functional.linear(hook_in(final), head.W_U.T, head.b_U))
+
+    def _following(self, layout: Layout) -> AbstractContextManager[None]:
+        """The model takes neither a 4-D mask nor position ids, so hand them to its attention."""
+        # It finds a rotary position as the running sum of the attention mask, less one.
+        positions = layout.key_positions
+        steps = positions.diff(dim=1, prepend=-torch.ones_like(positions[:, :1]))
+
+        def masked(window: int | None, original: Any, scores: Tensor, *_: Any) -> Tensor:
+            return scores.masked_fill(~layout.mask(window).to(scores.device), -torch.inf)
+
+        def rotated(original: Callable[..., Tensor], x: Tensor, offset: int, _: Any) -> Tensor:
+            to_first_query = steps[:, : offset + 1].sum(dim=1, keepdim=True)
+            return original(x, 0, torch.cat([to_first_query, steps[:, offset + 1 :]], dim=1))
+
+        patches = []
+        for attention in (block.attn for block in self.module.blocks):
+            window = self.module.cfg.window_size if attention.attn_type == "local" else None
+            patches.append(hooks.wrapping(attention, "apply_causal_mask", partial(masked, window)))
+            patches.append(hooks.wrapping(attention, "apply_rotary", rotated))
+        return hooks.together(patches)
+
+    def new_cache(self, rows: int) -> Any:
+        return [_CacheEntry(rows) for _ in self.blocks]
+
+    def copy_cache(self, cache: Any, first_block: int) -> Any:
+        return [copy.copy(x) if index >= first_block else None for index, x in enumerate(cache)]
+
+    def watch(self, writer: Writer) -> AbstractContextManager[None]:
+        """`generate` embeds the ids itself and calls `forward` directly, so listen further in."""
+        by_thread = threading.local()
+
+        def note_ids(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            by_thread.ids = args[0]
+
+        def announce(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             entry, mask = kwargs.get("past_kv_cache_entry"), kwargs.get("attention_mask")
-            writer.cached = entry.past_keys.shape[1] if entry is not None else 0
-            fresh = (
-                writer.ids is not None
-                and writer.ids.shape == args[0].shape[:2]
-                and not writer.cached
-            )
-            writer.real = (
-                mask if mask is not None or not fresh else _unpadded(writer.ids, self.tokenizer)
-            )
+            cached = 0 if entry is None else entry.past_keys.shape[1]
+            ids = getattr(by_thread, "ids", None)
+            if ids is not None and ids.shape != args[0].shape[:2]:
+                ids = None
+            if mask is None and ids is not None and not cached:
+                mask = _evident_mask(ids, self.tokenizer)
+            writer.announce(Call(ids, mask, cached))
 
-        listeners = [
-            hooks.before(self.model.embed, embedding),
-            *(hooks.before(b, tell) for b in self.blocks[:1]),
-        ]
-        return hooks.together([*listeners, writer.generating(self.model)])
+        return hooks.together(
+            [
+                hooks.before(self.module.embed, note_ids),
+                hooks.before(self.blocks[writer.first_layer], announce),
+                hooks.wrapping(self.module, "generate", partial(_generate, writer)),
+            ]
+        )
 
 
-class _Entry:
+class _CacheEntry:
     """One block's keys and values, as its attention uses them. The class moved between versions."""
 
     def __init__(self, rows: int) -> None:
@@ -162,9 +154,30 @@ class _Entry:
 
     def append(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         if self.past_keys.numel():
-            keys, values = (
-                torch.cat([self.past_keys, keys], 1),
-                torch.cat([self.past_values, values], 1),
-            )
+            keys = torch.cat([self.past_keys, keys], dim=1)
+            values = torch.cat([self.past_values, values], dim=1)
         self.past_keys, self.past_values = keys, values
         return keys, values
+
+
+def _generate(writer: Writer, generate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with writer.generating(Generation()):
+        return generate(*args, **kwargs)
+
+
+def _tokenise(model: Any, tokenizer: Any, texts: list[str]) -> list[list[int]]:
+    """As `to_tokens`, which would also pad, and truncate in silence."""
+    adds_start = model.cfg.default_prepend_bos and tokenizer.bos_token
+    start = [tokenizer.bos_token_id] if adds_start else []
+    rows = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+    return [start + ids for ids in rows]
+
+
+def _evident_mask(ids: Tensor, tokenizer: Any) -> Tensor | None:
+    """These models pad a list of strings on the right, and then pass no mask."""
+    if tokenizer.pad_token_id is None:
+        return None
+    slots = torch.arange(ids.shape[1], device=ids.device)
+    last_real = (slots * (ids != tokenizer.pad_token_id)).amax(dim=1, keepdim=True)
+    # The longest row has no padding, so any such token at its end is part of its text.
+    return (slots <= last_real) | (last_real == last_real.max())

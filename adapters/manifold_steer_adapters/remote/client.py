@@ -1,36 +1,81 @@
-"""Language models on NDIF. The client tokenises and fits; every pass runs on the server.
+"""Language models on NDIF. The client tokenises and fits, and every pass runs on the server.
 
-Time in the queue outweighs time on the model, so a whole capture or sweep is one request.
+Time in the queue outweighs time on the model, so a whole capture or comparison is one request.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from manifold_steer import limits
-from manifold_steer.concepts.concept import Position
-from manifold_steer.running.adapter import Adapter, Change, Item, Layer, Outputs, Readout
-from manifold_steer.running.edits import Edit
-from manifold_steer.running.runner import Sweeper, capture
+from manifold_steer.running.adapter import Captured, Item, Prepare
+from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.readout import Outputs, Readout, joined
+from manifold_steer.running.runner import Engine, Runner
+from manifold_steer.running.site import Site
 from manifold_steer_adapters.language import huggingface
-from manifold_steer_adapters.remote import jobs as remote_jobs
+from manifold_steer_adapters.language.causal import CausalLM
+from manifold_steer_adapters.remote import jobs
 from manifold_steer_adapters.remote.request import ModelRefused, request
 
+_FLOAT_BYTES = 4
 
-class Remote(Adapter):
-    """An nnsight model whose weights are on the server.
+
+class RemoteRunner(Runner):
+    """Sends the edits at low rank. The server's own `Runner` batches, replays and checks them."""
+
+    adapter: "Remote"
+    _servers_reason = ""
+
+    @property
+    def engine(self) -> Engine:
+        return "hook" if self._servers_reason else "replay"
+
+    @property
+    def hook_reason(self) -> str:
+        return self._servers_reason
+
+    def run_all(self, interventions: Sequence[Intervention], drop: Sequence[str]) -> list[Outputs]:
+        self.adapter.tree(self.readout)  # bad answers are refused here, before any queue
+        waypoint_bytes = _FLOAT_BYTES * len(self.items) * (len(self.readout.labels) + 2)
+        returned = waypoint_bytes * sum(x.waypoints for x in interventions)
+        limits.count("The result's size in bytes", returned, 0, limits.RESULT_BYTES)
+        sent = sum(edit.points.nbytes for x in interventions for edit in x.edits)
+        requests = math.ceil((sent + returned) / self.adapter.request_bytes)
+
+        parts: list[list[Outputs]] = [[] for _ in interventions]
+        for turn in range(requests):
+            shares = {}
+            for index, intervention in enumerate(interventions):
+                # An index copies the waypoints, where a slice would send all of their storage.
+                waypoints = torch.arange(intervention.waypoints).tensor_split(requests)[turn]
+                if len(waypoints):
+                    shares[index] = intervention.part(waypoints=waypoints)
+            if shares:
+                job = self.items, self.sites, self.readout, list(shares.values()), drop
+                results, reason = self.adapter.send(jobs.run_all, *job)
+                self._servers_reason = self._servers_reason or reason
+                for index, outputs in zip(shares, results, strict=True):
+                    parts[index].append(outputs)
+        return [joined(own, dim=1) for own in parts]
+
+
+class Remote(CausalLM):
+    """An nnsight model whose weights are on the server. Here it has only its config and tokenizer.
 
     Args:
+        model: the nnsight model.
+        tokenizer, layers: as `ms.wrap` takes them.
         memory: bytes of working memory for one batch, on the server.
         request_bytes: work whose activations, waypoints and results pass this size is split.
     """
 
-    gradients = False  # the sandbox passes copies of activations, which cuts the graph
+    has_gradients = False  # the sandbox passes copies of activations, which cuts the graph
+    runner_class = RemoteRunner
 
     def __init__(
         self,
@@ -41,69 +86,55 @@ class Remote(Adapter):
         request_bytes: int = 2**28,
     ) -> None:
         skeleton = model._module
-        text = huggingface.adapt(skeleton, tokenizer=tokenizer, layers=layers)
-        if text is None or text.head is None or not getattr(model, "repo_id", None):
+        local = huggingface.adapt(skeleton, tokenizer=tokenizer, layers=layers)
+        if local is None or local.backend.head is None or not getattr(model, "repo_id", None):
             raise ValueError("remote=True takes a language model from the Hugging Face Hub.")
-        super().__init__(None, model.repo_id, text.depth)
-        self.model, self.tokenizer, self._text = model, text.tokenizer, text
+        super().__init__(local.backend)
+        self.module, self.model, self.name = None, model, model.repo_id
         self.request_bytes = limits.count("request_bytes", request_bytes, 1)
         paths = {module: path for path, module in skeleton.named_modules()}
-        self._plan = remote_jobs.Plan(
-            paths[skeleton.get_input_embeddings()],
-            tuple(paths[block] for block in text.blocks),
-            paths[text.head],
-            limits.count("memory", memory, 1),
+        self._plan = jobs.Plan(
+            embedding=paths[skeleton.get_input_embeddings()],
+            blocks=tuple(paths[block] for block in local.backend.blocks),
+            head=paths[local.backend.head],
+            memory=limits.count("memory", memory, 1),
         )
 
     def describe(self) -> dict[str, str]:
         """The server chooses the dtype, and serves a checkpoint's weights as they are."""
-        return self._text.describe() | {"model": self.name, "dtype": "remote", "weights": "raw"}
+        return super().describe() | {"dtype": "remote", "weights": "raw"}
 
-    def is_token(self, word: str) -> bool:
-        return self._text.is_token(word)
-
-    def tokens(self, prompts: Any) -> list[list[int]]:
-        """The token ids that a prompt, or each of a list, is run as."""
-        return self._text.tokens(prompts)
-
-    def encode(self, inputs: Sequence[Any], position: Position) -> list[Item]:
-        return self._text.encode(inputs, position)
+    def replays(self) -> Mapping[str, Prepare]:
+        return {}
 
     def capture(
-        self, items: Sequence[Item], layers: Sequence[Layer], readout: Readout | None
-    ) -> Iterator[tuple[list[int], list[Tensor], Outputs]]:
-        each = 4 * (len(layers) * self._text.width + (len(readout.answers) + 1 if readout else 0))
-        step = max(1, self.request_bytes // each)
+        self,
+        items: Sequence[Item],
+        sites: Sequence[Site],
+        readout: Readout | None,
+        intervention: Intervention,
+    ) -> Iterator[Captured]:
+        outputs_width = self.tree(readout).size + 1 if readout else 0
+        item_bytes = _FLOAT_BYTES * (len(sites) * self.width + outputs_width)
+        step = max(1, self.request_bytes // item_bytes)
         for start in range(0, len(items), step):
-            rows = list(range(len(items))[start : start + step])
-            sent = [items[row] for row in rows], list(layers), readout and self.sendable(readout)
-            activations, outputs = self.send(remote_jobs.capture, *sent)
-            yield rows, activations, outputs
+            rows = list(range(start, min(start + step, len(items))))
+            chosen = [items[row] for row in rows]
+            activations, outputs = self.send(jobs.capture, chosen, list(sites), readout)
+            yield Captured(rows, activations, outputs)
 
-    def sweeper(self, items: Sequence[Item], layer: Layer, readout: Readout) -> Sweeper:
-        return RemoteSweeper(self, items, layer, self.sendable(readout))
+    def run(self, items: Sequence[Item], intervention: Intervention, readout: Readout) -> Outputs:
+        return self.send(jobs.run, items, intervention, readout)
 
-    def hook(
-        self, items: Sequence[Item], layer: Layer, readout: Readout, replacements: Tensor
-    ) -> Outputs:
-        return self.send(remote_jobs.hook, items, layer, self.sendable(readout), replacements)
-
-    def intervene(
-        self, layer: Layer, positions: Any, change: Change
-    ) -> AbstractContextManager[None]:
+    def intervene(self, intervention: Intervention) -> AbstractContextManager[None]:
         blocks = self._plan.blocks[0].rpartition(".")[0]
         raise RuntimeError(
             "ms.steering cannot reach a remote model's passes. Write in your own trace instead:\n"
             "    with model.generate(prompt, remote=True) as tracer:\n"
-            f"        h = model.{blocks}[{layer}].output\n"
+            f"        h = model.{blocks}[{intervention.sites[0].layer}].output\n"
             "        h[:, -1] = manifold.write(h[:, -1], to=...)\n"
             "        ids = tracer.result.save()"
         )
-
-    def sendable(self, readout: Readout) -> Readout:
-        """Without the user's own objects. Bad answers are refused here, before any queue."""
-        self._text.tree(readout)
-        return replace(readout, about={})
 
     def send(self, job: Callable[..., Any], *arguments: Any) -> Any:
         """A model that rejects a shortcut ends the whole request, so ask again without any."""
@@ -116,36 +147,3 @@ class Remote(Adapter):
         result = request(self.model, job, plain, *arguments)
         self._plan = plain
         return result
-
-
-class RemoteSweeper(Sweeper):
-    """Sends the edits at low rank. The server's own `Sweeper` batches, replays and checks them."""
-
-    adapter: Remote
-
-    @cached_property
-    def activations(self) -> Tensor:
-        return capture(self.adapter, self.items, [self.layer])[0][0]
-
-    def run(self, edits: Sequence[Edit], drop: Sequence[str]) -> list[Outputs]:
-        returned = 4 * len(self.items) * (len(self.readout.answers) + 2)  # for one waypoint
-        total = returned * sum(map(len, edits))
-        limits.count("The result's size in bytes", total, 0, limits.RESULT_BYTES)
-        size = total + sum(edit.points.nbytes for edit in edits)
-        count = min(-(-size // self.adapter.request_bytes), max(map(len, edits)))
-
-        parts: list[list[Outputs]] = []  # [request][edit]
-        for i in range(count):
-            # An index copies the waypoints, where a slice would send all of their storage.
-            shares = [
-                e.part(slice(None), torch.arange(len(e)).tensor_split(count)[i]) for e in edits
-            ]
-            sent = self.items, self.layer, self.readout, shares, drop
-            outputs, engine = self.adapter.send(remote_jobs.steer, *sent)
-            parts.append(outputs)
-            if engine != "replay":
-                self.engine = engine
-        return [
-            {key: torch.cat([part[key] for part in own if part], dim=1) for key in own[0]}
-            for own in zip(*parts, strict=True)
-        ] or [{} for _ in edits]

@@ -15,10 +15,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from manifold_steer.running import runner as sweep
-from manifold_steer.running.adapter import Item, Layer, Outputs, Readout
-from manifold_steer.running.edits import Edit
+from manifold_steer.running import capturing, scope
+from manifold_steer.running.adapter import Item
+from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.readout import Outputs, Readout
+from manifold_steer.running.runner import Runner
+from manifold_steer.running.site import Site
 from manifold_steer_adapters import hooks
+from manifold_steer_adapters.language.causal import CausalLM
 from manifold_steer_adapters.language.huggingface import HuggingFace
 
 
@@ -34,35 +38,38 @@ class Plan:
 
 
 def capture(
-    model: Any, plan: Plan, items: Sequence[Item], layers: Sequence[Layer], readout: Readout | None
+    model: Any, plan: Plan, items: Sequence[Item], sites: Sequence[Site], readout: Readout | None
 ) -> tuple[list[Tensor], Outputs]:
     with torch.no_grad():
-        return sweep.capture(_adapter(model, plan), items, layers, readout)
+        return capturing.capture(_adapter(model, plan), items, sites, readout)
 
 
-def hook(model: Any, plan: Plan, *arguments: Any) -> Outputs:
+def run(
+    model: Any, plan: Plan, items: Sequence[Item], intervention: Intervention, readout: Readout
+) -> Outputs:
     with torch.no_grad():
-        return {key: x.cpu() for key, x in _adapter(model, plan).hook(*arguments).items()}
+        outputs = _adapter(model, plan).run(items, intervention, readout)
+    return {name: x.cpu() for name, x in outputs.items()}
 
 
-def steer(
+def run_all(
     model: Any,
     plan: Plan,
     items: Sequence[Item],
-    layer: Layer,
+    sites: Sequence[Site],
     readout: Readout,
-    edits: Sequence[Edit],
+    interventions: Sequence[Intervention],
     drop: Sequence[str],
 ) -> tuple[list[Outputs], str]:
-    """Each edit's outputs, and the engine that gave them."""
+    """Each intervention's outputs, and why the hook gave them if it did."""
     # Every redrawing of a progress bar would reach the client as a line of its log.
     with torch.no_grad(), redirect_stderr(io.StringIO()):
-        sweeper = sweep.Sweeper(_adapter(model, plan), items, layer, readout)
-        return sweeper.run(edits, drop), sweeper.engine
+        runner = Runner(_adapter(model, plan), items, sites, readout)
+        return runner.run_all(interventions, drop), runner.hook_reason
 
 
-def _adapter(model: Any, plan: Plan) -> HuggingFace:
-    adapter = HuggingFace(Relay(model, plan), model.tokenizer, layers="blocks")
+def _adapter(model: Any, plan: Plan) -> CausalLM:
+    adapter = CausalLM(HuggingFace(Relay(model, plan), model.tokenizer, layers="blocks"))
     adapter.memory = plan.memory
     return adapter
 
@@ -93,10 +100,12 @@ class Relay(nn.Module):
         if past is not None and not self.plan.shortcuts:
             raise NotImplementedError("This model has refused a cache or a 4-D mask before.")
         result = SimpleNamespace(logits=None, past=None, stopped=False)
+        callers_scope = scope.held()  # the body of a trace runs in a context of its own
         with self.model.trace(input_ids=inputs["input_ids"][:1, :1].clone()):
             # Given to the trace itself, these would be collated, which a mask by layer type fails.
             self.model.inputs = ((), inputs)
-            self._pass_through(result)
+            with scope.holding_only(callers_scope):
+                self._pass_through(result)
         if past is not None:  # the model filled a copy, in another process
             vars(past).update(vars(result.past))
         if result.stopped:

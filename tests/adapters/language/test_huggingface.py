@@ -133,7 +133,9 @@ def test_a_tokenizer_that_adds_its_own_space():
     )
     inner.train_from_iterator(["a = May 10 11"] * 3, trainers.BpeTrainer(show_progress=False))
     model = ms.wrap(small.model(), tf.PreTrainedTokenizerFast(tokenizer_object=inner))
-    spelled = {x: [inner.id_to_token(i) for i in model.spell(x)] for x in (" May", " 10", "10")}
+    spelled = {
+        x: [inner.id_to_token(i) for i in model.prompts.spell(x)] for x in (" May", " 10", "10")
+    }
     assert spelled == {" May": ["▁May"], " 10": ["▁", "1", "0"], "10": ["1", "0"]}
 
 
@@ -220,12 +222,6 @@ def test_a_masked_language_model_is_refused():
     bert = tf.AutoModelForCausalLM.from_config(tf.BertConfig(**small.WIDE, intermediate_size=8))
     with pytest.raises(ValueError, match="masked language model"):
         ms.wrap(bert, small.tokenizer())
-
-
-def test_chunked_prefill_is_refused_in_a_generation_config(tiny, days):
-    config = tf.GenerationConfig(prefill_chunk_size=2, max_new_tokens=1)
-    with pytest.raises(ValueError, match="prefill_chunk_size"), ms.steering(tiny, days, 0):
-        tiny.model.generate(torch.tensor([[5, 6, 7]]), generation_config=config)
 
 
 def test_weights_loaded_in_place_are_another_model():

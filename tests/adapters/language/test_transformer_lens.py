@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 from typing import ClassVar
+from unittest.mock import patch
 
 import oracle
 import pytest
@@ -10,12 +11,15 @@ import torch
 
 import manifold_steer as ms
 from manifold_steer_adapters.conformance import LanguageModel, LanguageSubject
-from manifold_steer_adapters.hooks import patched
 
 lens = pytest.importorskip("transformer_lens")
 VERSION = int(version("transformer-lens").split(".")[0])
 has_hooked = pytest.mark.skipif(VERSION > 3, reason="version 4 has no HookedTransformer")
 has_bridge = pytest.mark.skipif(VERSION < 3, reason="version 2 has no TransformerBridge")
+
+
+def patched(owner, name, value):
+    return patch.dict(vars(owner), {name: value})
 
 
 def bridge(name):

@@ -1,0 +1,38 @@
+"""Batches of inputs that are tensors, or tuples of them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from manifold_steer.running.adapter import Item
+from manifold_steer.running.readout import Outputs, joined
+
+
+def by_shape(items: Sequence[Item]) -> list[list[int]]:
+    """The items' indices, in groups that can be stacked."""
+    groups = defaultdict(list)
+    for index, item in enumerate(items):
+        groups[tuple(x.shape for x in tree_leaves(item.data))].append(index)
+    return list(groups.values())
+
+
+def in_input_order(groups: Sequence[Sequence[int]], outputs: Sequence[Outputs]) -> Outputs:
+    """Each group's outputs as one, in the order of the items."""
+    if len(groups) == 1:
+        return outputs[0]
+    in_order = torch.tensor([index for group in groups for index in group]).argsort()
+    return {name: x[in_order] for name, x in joined(outputs, dim=0).items()}
+
+
+def stacked(items: Sequence[Item]) -> Any:
+    """The data of items of one shape, as a batch."""
+    return tree_map(lambda *parts: torch.stack(parts), *(item.data for item in items))
+
+
+def repeated(batch: Any, times: int) -> Any:
+    """Each row of each tensor in a batch, several times running."""
+    return tree_map_only(Tensor, lambda x: x.repeat_interleave(times, dim=0), batch)

@@ -1,0 +1,60 @@
+"""The public call that fits a manifold."""
+
+from collections.abc import Sequence
+
+from manifold_steer.concepts.concept import Concept
+from manifold_steer.concepts.values import Position
+from manifold_steer.manifolds.fitting import FitOptions, Fitting
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.scan import scan_layers
+from manifold_steer.running.adapter import Model
+from manifold_steer.running.registry import wrap
+from manifold_steer.running.site import Layer
+
+
+def fit(
+    model: Model,
+    concept: Concept,
+    layer: Layer | Sequence[Layer] | None = None,
+    rank: int = 64,
+    *,
+    position: Position = None,
+    bins: int | Sequence[int] | None = None,
+    smoothing: float | None = None,
+    angles: bool = False,
+) -> Manifold:
+    """Fit a concept's shape in a model, on every example that is not held out.
+
+    Args:
+        model: a name, a folder, any backend's model, or what `wrap` gives.
+        concept: the labelled examples, such as `ms.concepts.months()`.
+        layer: the block whose output is fitted, counted from 0, or a name such as "embed". With
+            a list, the manifold is fitted and written at each. By default `scan` picks one.
+        rank: the most principal components to keep at each site.
+        position: the token to read: an index, a word such as "[[May]]", or "marked" for the word
+            that each prompt has in double brackets. "+1" is the answer's first token, and "all"
+            or "generated" give the mean over those tokens. With a list, each is a site. By
+            default it is a language model's last token, and all tokens of any other model. Where
+            answers have several tokens, those are sites too.
+        bins: how many bins to put continuous labels in, along each axis. By default labels are
+            binned only if over 1,024 of them differ.
+        smoothing: the spline's penalty on bending. By default there is none for listed values,
+            and it is chosen from the data for continuous ones.
+        angles: whether to place a circle's values at their angles in the first two components,
+            as the paper does, and not at even steps.
+
+    Returns:
+        The manifold, which `steer`, `steering` and `compare` take.
+
+    Example:
+        >>> months = ms.fit("gpt2", ms.concepts.months(), layer=10)
+        >>> months.values[:2]
+        ['January', 'February']
+    """
+    options = FitOptions(
+        rank=rank, position=position, bins=bins, smoothing=smoothing, angles=angles
+    )
+    fitting = Fitting(wrap(model), concept, options)
+    if layer is None:
+        return scan_layers(fitting).manifold
+    return fitting.fit(fitting.adapter.checked_layers(layer))

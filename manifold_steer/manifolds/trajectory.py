@@ -1,0 +1,117 @@
+"""What a model gave along one path."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.manifolds.paths import Path, Route, Trip
+from manifold_steer.manifolds.writes import Write
+from manifold_steer.running.readout import Outputs, Readout
+from manifold_steer.running.runner import Engine
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Trajectory:
+    """What a model gave at each waypoint of a path. `ms.steer` makes one. Tensors are on the CPU.
+
+    Attributes:
+        manifold: the one that was steered.
+        path, write: the names of the path and of the write.
+        engine: what ran: "replay", or the slower "hook".
+        hook_reason: why the hook ran, if it did.
+        inputs: as the model saw them. For a language model, these are token ids.
+        route: the waypoints.
+        readout: what read the model's outputs.
+        results: all that it gave, each `[input, waypoint, ...]`.
+    """
+
+    manifold: Manifold
+    path: str
+    write: Write
+    engine: Engine
+    hook_reason: str
+    inputs: list[Any]
+    route: Route
+    readout: Readout
+    results: Outputs
+
+    @classmethod
+    def of(cls, trip: Trip, path: Path, route: Route, results: Outputs) -> "Trajectory":
+        """Record a route that the trip's runner has followed."""
+        runner = trip.runner
+        return cls(
+            manifold=trip.manifold,
+            path=path.name,
+            write=route.write or trip.write,
+            engine=runner.engine,
+            hook_reason=runner.hook_reason,
+            inputs=[item.data for item in runner.items],
+            route=route,
+            readout=runner.readout,
+            results=results,
+        )
+
+    @property
+    def probs(self) -> Tensor:
+        """`[input, waypoint, value]`. A language model has one more column, for anything else."""
+        if self.manifold.task.gives == "vector":
+            raise AttributeError("This model's outputs are not probabilities; see `.outputs`.")
+        return self.results["behavior"]
+
+    @property
+    def outputs(self) -> Tensor:
+        """`[input, waypoint, ...]`: median forecasts, frames, or whatever the readout gives."""
+        return self.results.get("outputs", self.results["behavior"])
+
+    @property
+    def quantiles(self) -> Tensor:
+        """`[input, waypoint, quantile, step]`, where the readout gives those."""
+        if "quantiles" not in self.results:
+            raise AttributeError("This model's outputs have no quantiles.")
+        return self.results["quantiles"]
+
+    @property
+    def points(self) -> Tensor:
+        """`[waypoint, width]`, with `[input]` in front when each input has a path of its own."""
+        return self.manifold.subspace.lift(self.route.points).float().squeeze(0)
+
+    @property
+    def coordinates(self) -> Tensor:
+        """The commanded coordinates, shaped as `points`: `[waypoint]`, or `[waypoint, axis]`."""
+        spline = self.manifold.spline
+        wrapped = spline.low + spline.domain.wrap(self.route.coordinates - spline.low)
+        return wrapped.squeeze(-1).squeeze(0)
+
+    @property
+    def reached(self) -> Tensor:
+        """The coordinates that the outputs express: `[input, waypoint]`, then any `[axis]`."""
+        return self.manifold.expressed(self.results).squeeze(-1)
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """Of a pullback: whether it converged, and its recovery R² beside the chord's."""
+        return self.route.notes
+
+    @property
+    def setting(self) -> str:
+        """The write and the engine, in words."""
+        reason = f", since {self.hook_reason}" if self.hook_reason else ""
+        return f"{self.write} write, on {self.engine}{reason}"
+
+    def plot(self) -> "Figure":
+        """A plotly figure of the outputs along the path."""
+        from manifold_steer.report.output_figures import outputs_along
+
+        return outputs_along({self.path: self})
+
+    def __repr__(self) -> str:
+        inputs, waypoints = self.results["behavior"].shape[:2]
+        return (
+            f"Trajectory({self.manifold.name!r}, {self.path} path, {inputs} inputs × {waypoints} "
+            f"waypoints, {self.setting}) {self.route.summary}"
+        ).strip()
