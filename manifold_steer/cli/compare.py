@@ -4,14 +4,14 @@ from pathlib import Path
 
 import manifold_steer as ms
 from manifold_steer import limits
-from manifold_steer.cli.job import DEFAULT_JOB, Job
+from manifold_steer.cli.job import DEFAULT_JOB, Job, one_or_several
 from manifold_steer.cli.output import RESULT_SUFFIXES, show_and_save
 
 
 def compare(
     job: Job = DEFAULT_JOB,
     *,
-    layer: int | None = None,
+    layer: list[int] | None = None,
     manifold: Path | None = None,
     pairs: int = 21,
     waypoints: int = 50,
@@ -20,7 +20,8 @@ def compare(
     """Test the manifold against the straight line: print the table and write the page.
 
     Args:
-        layer: The block whose output is steered. By default a scan picks it.
+        layer: The block whose output is steered. Repeat it for several. By default a scan
+            picks one.
         manifold: A file from `fit`, to use in place of a concept and a layer.
         pairs: How many pairs of values to steer between.
         waypoints: How many points to test on each path.
@@ -40,5 +41,7 @@ def compare(
             "Nothing is held out to score. Give at least two templates that cover every value."
         )
     model = job.load_model()
-    fitted = ms.fit(model, source, layer) if isinstance(source, ms.Concept) else source
+    fitted = (
+        ms.fit(model, source, one_or_several(layer)) if isinstance(source, ms.Concept) else source
+    )
     show_and_save(ms.compare(model, fitted, pairs=pairs, waypoints=waypoints), path)

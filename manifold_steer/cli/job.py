@@ -117,6 +117,11 @@ def split_commas(option: str | None) -> list[str] | None:
     return [item.strip() for item in option.split(",") if item.strip()]
 
 
+def one_or_several(layers: list[int] | None) -> int | list[int] | None:
+    """A repeatable `--layer`, as the library takes it."""
+    return layers[0] if layers and len(layers) == 1 else layers
+
+
 def _with_flags(message: str) -> str:
     """A message from the library, with advice such as `kind="texts"` as `--kind texts`."""
 

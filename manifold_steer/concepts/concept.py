@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from manifold_steer.concepts import texts as text_forms
-from manifold_steer.concepts.sampling import numbered, spare_groups
+from manifold_steer.concepts.sampling import groups_to_hold_out, numbered
 from manifold_steer.concepts.space import Space, as_coordinates
 from manifold_steer.concepts.texts import Text, Writer
 from manifold_steer.concepts.values import Example, Position, Value, is_numeric, plain
@@ -163,7 +163,7 @@ class Concept:
         """
         if held_out is None:
             labels = [{plain(value) for _, value in group} for group in groups]
-            held_out = spare_groups(labels, continuous=values is None and not coordinates)
+            held_out = groups_to_hold_out(labels, continuous=values is None and not coordinates)
         unseen = sorted(set(held_out))
         if not set(unseen) <= set(range(len(groups))):
             raise ValueError(f"held_out lists groups by their index, from 0 to {len(groups) - 1}.")

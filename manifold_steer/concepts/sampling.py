@@ -9,7 +9,7 @@ from manifold_steer.concepts.templates import blanker
 from manifold_steer.concepts.values import Value
 
 
-def spread(groups: Sequence[int], count: int, seed: int) -> list[int]:
+def sample_across_groups(groups: Sequence[int], count: int, seed: int) -> list[int]:
     """The indices of up to `count` random inputs, taken from each group in turn."""
     shuffled = random.Random(seed).sample(range(len(groups)), len(groups))
     members = defaultdict(list)
@@ -34,7 +34,7 @@ def numbered(labels: Sequence[Hashable]) -> list[int]:
     return [numbers.setdefault(label, len(numbers)) for label in labels]
 
 
-def spare_groups(labels: Sequence[set[Value]], continuous: bool = False) -> set[int]:
+def groups_to_hold_out(labels: Sequence[set[Value]], continuous: bool = False) -> set[int]:
     """The groups to hold out: every fourth, or the last where there are only two or three.
 
     Args:

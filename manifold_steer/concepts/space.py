@@ -144,7 +144,7 @@ class Space:
             return as_coordinates([where], self.domain.ndim)[0]
         raise self.unknown(where)
 
-    def several(self, where: Any, axis: int | None = None) -> Tensor:
+    def coordinates_of(self, where: Any, axis: int | None = None) -> Tensor:
         """As `coordinate`, but a list of places gives `[place, axis]`.
 
         When only one `axis` will be used, a single number is enough for a place on a surface.
@@ -156,7 +156,7 @@ class Space:
                 self.domain.ndim > 1 and axis is None and all(map(self._is_bare_number, where))
             )
             if not is_one_point:
-                return torch.stack([self.several(place, axis) for place in where])
+                return torch.stack([self.coordinates_of(place, axis) for place in where])
         if axis is not None and self._is_bare_number(where):
             return as_coordinates([where], 1)[0].expand(self.domain.ndim)
         return self.coordinate(where)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from manifold_steer import limits
-from manifold_steer.concepts.sampling import spread, template_groups
+from manifold_steer.concepts.sampling import sample_across_groups, template_groups
 from manifold_steer.concepts.values import Position
 from manifold_steer.evaluation import metrics
 from manifold_steer.evaluation.baselines import BASELINES
@@ -138,7 +138,7 @@ def _inputs(
             "This manifold carries no held-out inputs. Pass inputs= that the fit never saw, "
             "or give the concept held_out= examples."
         )
-    chosen = spread(manifold.held_out_groups, limits.count("prompts", count, 1), seed)
+    chosen = sample_across_groups(manifold.held_out_groups, limits.count("prompts", count, 1), seed)
     listed = [manifold.held_out[index][0] for index in chosen]
     return listed, [manifold.held_out_groups[index] for index in chosen]
 

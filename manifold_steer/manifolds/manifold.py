@@ -104,7 +104,7 @@ class Manifold:
             >>> months.point(["March", 2.5]).shape  # 2.5 is half way to April
             torch.Size([2, 768])
         """
-        return self.subspace.lift(self.spline(self.space.several(where))).float()
+        return self.subspace.lift(self.spline(self.space.coordinates_of(where))).float()
 
     def locate(self, activations: Tensor | ArrayLike) -> Tensor:
         """Find the nearest place on the manifold to each of some activations.
@@ -211,7 +211,7 @@ class Manifold:
 
     def targets(self, where: Place, axis: int | None = None) -> Tensor:
         """A place, or a list of them, as coordinates `[place, axis]`."""
-        return self.space.several(where, axis).reshape(-1, self.space.domain.ndim)
+        return self.space.coordinates_of(where, axis).reshape(-1, self.space.domain.ndim)
 
     def coordinates_of(self, activations: Tensor) -> Tensor:
         """As `locate`, but always `[..., axis]`."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from manifold_steer.concepts.concept import Concept
-from manifold_steer.concepts.sampling import spare_groups, spread
+from manifold_steer.concepts.sampling import groups_to_hold_out, sample_across_groups
 from manifold_steer.concepts.space import Space
 from manifold_steer.concepts.values import Position
 from manifold_steer.geometry.subspace import NoVariance
@@ -157,7 +157,7 @@ def scan_layers(
 
     candidates = spare_rows or fitted_rows  # there may be too few examples to spare any
     groups = [fitting.concept.groups[row] for row in candidates]
-    rows = [candidates[index] for index in spread(groups, _LOCATED_EXAMPLES, seed)]
+    rows = [candidates[index] for index in sample_across_groups(groups, _LOCATED_EXAMPLES, seed)]
     items = [fitting.items[row] for row in rows]
     answers = fitting.task.first_answers(fitting.nodes[rows])
     by_site = dict(zip(sites, capture(adapter, items, sites, answers=answers)[0], strict=True))
@@ -195,7 +195,7 @@ def _split(fitting: Fitting) -> tuple[list[int], list[int]]:
     if not fitting.space.continuous:
         for group, node in zip(groups, fitting.nodes.tolist(), strict=True):
             values_by_group[group].add(node)
-    spare = spare_groups(values_by_group)
+    spare = groups_to_hold_out(values_by_group)
     fitted_rows = [row for row, group in enumerate(groups) if group not in spare]
     return fitted_rows, [row for row, group in enumerate(groups) if group in spare]
 
@@ -216,4 +216,4 @@ def _steered(
 
 def _some_values(space: Space, seed: int) -> Tensor:
     one_group = [0] * len(space.values)
-    return space.coordinates[spread(one_group, _TARGETS, seed)]
+    return space.coordinates[sample_across_groups(one_group, _TARGETS, seed)]

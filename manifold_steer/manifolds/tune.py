@@ -11,7 +11,11 @@ from torch import Tensor
 
 from manifold_steer import limits
 from manifold_steer.concepts.concept import Concept
-from manifold_steer.concepts.sampling import spare_groups, spread, template_groups
+from manifold_steer.concepts.sampling import (
+    groups_to_hold_out,
+    sample_across_groups,
+    template_groups,
+)
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.manifolds import writes
@@ -142,9 +146,13 @@ def _batches(binding: Binding, inputs: Inputs | Concept, seed: int) -> list[_Bat
     manifold = binding.manifold
     listed, groups = _grouped(binding, inputs)
     held_out = {digest(example) for example, _ in manifold.held_out}
-    rows = [row for row in spread(groups, len(groups), seed) if digest(listed[row]) not in held_out]
+    rows = [
+        row
+        for row in sample_across_groups(groups, len(groups), seed)
+        if digest(listed[row]) not in held_out
+    ]
     distinct = sorted({groups[row] for row in rows})
-    spare = {distinct[index] for index in spare_groups([set()] * len(distinct))}
+    spare = {distinct[index] for index in groups_to_hold_out([set()] * len(distinct))}
     if not spare:
         raise ValueError(
             "tune needs inputs of at least two templates, besides the manifold's held-out ones, "

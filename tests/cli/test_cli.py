@@ -86,6 +86,11 @@ def test_a_files_columns_can_be_named(folder, tmp_path):
     assert ms.load("towns.safetensors").space.coordinate("c").tolist() == [2, 0]
 
 
+def test_a_layer_can_be_repeated(folder):
+    main(["fit", folder, "sizes.yaml", "--layer", "0", "--layer", "-1"])
+    assert list(ms.load("sizes.safetensors").layer) == [0, 2]
+
+
 @pytest.mark.parametrize(
     ("command", "suffix"),
     [
