@@ -12,7 +12,8 @@ from transformers import AutoModelForCausalLM
 
 import manifold_steer as ms
 from manifold_steer.cli.commands import main
-from manifold_steer.running.runner import capture
+from manifold_steer.manifolds import writes
+from manifold_steer.manifolds.binding import bind
 
 pytestmark = pytest.mark.remote
 
@@ -25,7 +26,7 @@ def close(ours, theirs, tolerance=1e-4):
 
 
 def fitted_and_steered(model):
-    """Values of several tokens, written before the last token."""
+    """Values of several tokens, written before the last token and within the answer."""
     values = ["7", "10", "11", "100"]
     assert len(small.tokenizer().encode("100")) > 2
     examples = [(f"{start} {v} is", v) for v in values for start in ("It was", "The age of")]
@@ -39,7 +40,7 @@ def test_the_weights_are_neither_here_nor_in_the_sandbox_and_nothing_of_ours_is_
         from importlib.util import find_spec
 
         sandboxed = model.lm_head.weight.is_meta
-        found = [sandboxed, find_spec("manifold_steer") is None, find_spec("scipy") is None].save()
+        found = [sandboxed, find_spec("manifold_steer") is None, find_spec("einops") is None].save()
     assert found == [True, True, True]
     assert all(p.is_meta for p in model._module.parameters())
 
@@ -91,16 +92,15 @@ def test_scan_matches(trusted, remote, traffic, gpt2):
 
 def test_work_past_the_stated_size_is_split(trusted, remote, traffic, gpt2, months):
     narrow = ms.wrap(remote.model, remote=True, request_bytes=7000)
-    items = narrow.encode(PROMPTS, None)
-    (ours,), (theirs,) = (capture(m, items, [3])[0] for m in (narrow, ms.wrap(gpt2)))
+    ours, theirs = (ms.features(m, PROMPTS, 3)[3] for m in (narrow, gpt2))
     assert traffic.requests == 2  # 3 activations of 3,072 bytes
     close(ours, theirs, 1e-3)
 
     # The edits differ in length, and the shorter one has no part in the second request.
-    edits = [
-        months.edit(months.spline(months.space.coordinates[:k])[None], "full") for k in (12, 1)
-    ]
-    ours, theirs = (months.on(m, PROMPTS)(edits) for m in (narrow, ms.wrap(gpt2)))
+    places = [months.space.coordinates[None, :count] for count in (12, 1)]
+    destinations = [writes.Destination(months.spline(x), x) for x in places]
+    edits = [writes.intervention(months.parts(), "full", x) for x in destinations]
+    ours, theirs = (bind(m, months).runner(PROMPTS).run(edits) for m in (narrow, gpt2))
     assert traffic.requests == 4
     for a, b in zip(ours, theirs, strict=True):
         close(a["behavior"], b["behavior"])
@@ -113,7 +113,7 @@ def test_bfloat16_stays_on_replay_and_matches(client, traffic, published):
     half = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
 
     ours, theirs = (fitted_and_steered(m) for m in (ms.wrap(model, remote=True), half))
-    assert (traffic.requests, ours.engine) == (2, "replay")
+    assert (traffic.requests, ours.engine) == (3, "replay")
     witness = ours.manifold.provenance.activation
     assert torch.equal(witness, witness.bfloat16().float())
     close(ours.probs.log(), theirs.probs.log(), 1e-3)
@@ -121,7 +121,7 @@ def test_bfloat16_stays_on_replay_and_matches(client, traffic, published):
 
 @pytest.mark.parametrize(
     ("name", "engine", "requests"),
-    [("gemma2", "replay", 2), ("mpt", "hook", 2), ("bloom", "hook", 3)],
+    [("gemma2", "replay", 3), ("mpt", "hook", 3), ("bloom", "hook", 4)],
     ids=["windows and capped logits", "silently wrong under a 4-D mask", "raises under a 4-D mask"],
 )
 def test_other_architectures(traffic, published, name, engine, requests):

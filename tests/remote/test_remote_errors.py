@@ -13,6 +13,9 @@ import torch
 
 import manifold_steer as ms
 from manifold_steer.cli.commands import main
+from manifold_steer.running.edits import Add
+from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.site import Site
 
 pytestmark = pytest.mark.remote
 
@@ -109,11 +112,16 @@ def test_out_of_memory_and_its_remedy(traffic, published):
 
 
 def test_another_fault_on_the_server_is_one_line_and_the_next_call_is_clean(remote, gpt2, months):
-    call = remote.encode(["Due in"], None), 10, months.task.readout()
-    with pytest.raises(RuntimeError, match=r"^The request for gpt2 failed on .*shape.*$"):
-        remote.hook(*call, torch.zeros(1, 1, 5))
+    def run(model, offsets):
+        intervention = Intervention([(Site(10), Add(offsets))])
+        return model.run(
+            model.encode(["Due in"], ()), intervention, model.readout(months.values, {})
+        )
+
+    with pytest.raises(RuntimeError, match=r"^The request for gpt2 failed on .*width.*$"):
+        run(remote, torch.zeros(1, 1, 5))
     points = months.point(["March", "July"])[None]
-    ours, theirs = (m.hook(*call, points) for m in (remote, ms.wrap(gpt2)))
+    ours, theirs = (run(m, points) for m in (remote, ms.wrap(gpt2)))
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 

@@ -1,7 +1,9 @@
 """What must hold whatever the model is. The oracle is a torch hook on the user's own call."""
 
 import gc
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
@@ -27,6 +29,7 @@ class Subject:
     call: Callable[[Any], Tensor]  # from one input to what `Trajectory.outputs` holds for it
     engine: str = "replay"
     tolerance: float = 1e-4
+    is_thread_safe: bool = True  # whether the model itself can run in two threads at once
 
     def site(self, h):
         """The part of one input's activation that is written."""
@@ -216,3 +219,89 @@ class AnyModel:
             pytest.raises(ValueError, match="NaN or infinite for"),
         ):
             ms.fit(subject.model, subject.concept, layer)
+
+    def require_threads(self, subject):
+        if not subject.is_thread_safe:
+            pytest.skip("this model cannot run in two threads at once, with or without us")
+
+    def steered_call(self, subject, manifold, to):
+        with ms.steering(subject.model, manifold, to=to), torch.no_grad():
+            return subject.call(subject.inputs[0])
+
+    def test_threads_that_share_a_model_each_get_their_serial_answer(self, subject, manifold):
+        """Eight blocks are open at once, while a ninth thread calls the model plainly."""
+        self.require_threads(subject)
+        low, high = manifold.space.coordinates[[0, 2], 0].tolist()
+        targets = torch.linspace(low, high, 8).tolist()
+        expected = [self.steered_call(subject, manifold, to) for to in targets]
+        natural, before = subject.call(subject.inputs[0]).detach(), subject.state()
+        everyone = threading.Barrier(9, timeout=60)
+
+        def call_with_the_others():
+            everyone.wait()
+            try:
+                with torch.no_grad():
+                    return subject.call(subject.inputs[0])
+            finally:
+                everyone.wait()
+
+        def steered(to):
+            with ms.steering(subject.model, manifold, to=to):
+                return call_with_the_others()
+
+        with ThreadPoolExecutor(9) as pool:
+            plain = pool.submit(call_with_the_others)
+            answers = list(pool.map(steered, targets))
+        self.close(subject, torch.stack(answers), torch.stack(expected))
+        self.close(subject, plain.result(), natural)
+        assert not torch.equal(expected[0], expected[-1])
+        assert subject.state() == before
+
+    def test_steer_runs_in_a_pool_of_threads(self, subject, manifold):
+        self.require_threads(subject)
+
+        def outputs(waypoints):
+            return self.steer(subject, manifold, waypoints=waypoints).outputs
+
+        with ThreadPoolExecutor(4) as pool:
+            together = list(pool.map(outputs, range(2, 6)))
+        for waypoints, found in enumerate(together, 2):
+            self.close(subject, found, outputs(waypoints))
+
+    def test_a_thread_started_inside_a_block_is_steered_until_it_ends(self, subject, manifold):
+        x, to = subject.inputs[0], manifold.values[2]
+        with ThreadPoolExecutor(1) as older, ThreadPoolExecutor(1) as newer:
+            natural = older.submit(subject.call, x).result()
+            with ms.steering(subject.model, manifold, to=to):
+                steered = newer.submit(subject.call, x).result()
+                unrelated = older.submit(subject.call, x).result()
+            with ms.steering(subject.model, manifold, to=to):
+                subject.call(x)
+                afterwards = newer.submit(subject.call, x).result()
+        self.close(subject, steered, self.steered_call(subject, manifold, to))
+        assert torch.equal(unrelated, natural) and torch.equal(afterwards, natural)
+
+    def test_several_layers_are_written_in_one_pass(self, subject):
+        first, *_, last = subject.sites
+        both = ms.fit(subject.model, subject.concept, [last, first], rank=6, smoothing=0)
+        assert both.layer == [first, last]
+        run = self.steer(subject, both)
+        assert run.engine == subject.engine
+        lower, upper = (
+            ms.fit(subject.model, subject.concept, x, rank=6, smoothing=0) for x in (first, last)
+        )
+        x, to = subject.inputs[0], both.values[2]
+        with ms.steering(subject.model, lower, to=to):
+            expected = subject.hooked(x, last, written(upper, to))
+        self.close(subject, run.outputs[0, -1], expected)
+        self.close(subject, self.steered_call(subject, both, to), expected)
+
+    def test_our_own_calls_inside_a_block_treat_each_input_as_if_alone(self, subject, manifold):
+        last, inputs = list(subject.sites)[-1], list(subject.inputs[:2])
+        later, targets = ms.fit(subject.model, subject.concept, last, rank=2), manifold.values[:2]
+        with ms.steering(subject.model, manifold, to=targets):
+            run = self.steer(subject, later, inputs)
+        for x, to, outputs in zip(inputs, targets, run.outputs, strict=True):
+            with ms.steering(subject.model, manifold, to=to):
+                expected = subject.hooked(x, last, written(later, later.values[2]))
+            self.close(subject, outputs[-1], expected)

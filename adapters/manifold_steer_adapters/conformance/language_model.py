@@ -221,3 +221,60 @@ class LanguageModel(AnyModel):
     def test_an_empty_prompt_is_refused(self, subject, manifold):
         with pytest.raises(ValueError, match=r"input 1\) is empty"):
             self.steer(subject, manifold, ["Today is", ""])
+
+    def test_a_word_is_not_found_inside_a_longer_one(self, subject, manifold):
+        prompt, head = "Games on Friday and Fridays and", "Games on Friday"
+        change = {len(subject.ids(head)) - 1: written(manifold, 2)}
+        expected = subject.shares(subject.written_at(subject.ids(prompt), manifold.layer, change))
+        run = self.steer(subject, manifold, [prompt], position="[[Friday]]")
+        self.close(subject, run.probs[0, -1], expected)
+        with ms.steering(subject.model, manifold, to=2, positions="[[Friday]]"), torch.no_grad():
+            self.close(subject, subject.call(prompt), expected)
+
+    @pytest.mark.parametrize("position", [[0, -1], "generated", "all"])
+    def test_steer_and_steering_mean_the_same_tokens(self, subject, manifold, position):
+        if subject.tolerance > 1e-3 and isinstance(position, str):
+            pytest.skip("in half precision a token's nearest place is a matter of rounding")
+        run = self.steer(subject, manifold, position=position)
+        assert run.engine in ("replay", subject.engine)
+        for prompt, probs in zip(subject.inputs, run.probs, strict=True):
+            with ms.steering(subject.model, manifold, to=2, positions=position), torch.no_grad():
+                self.close(subject, probs[-1], subject.call(prompt))
+
+    def test_features_inside_a_block_are_those_of_each_prompt_alone(self, subject, manifold):
+        layer = manifold.layer
+        natural = ms.features(subject.model, subject.inputs, layer)[layer]
+        with ms.steering(subject.model, manifold, to="Friday"):
+            steered = ms.features(subject.model, subject.inputs, layer)[layer]
+        expected = torch.stack([written(manifold, "Friday")(x) for x in natural])
+        self.close(subject, steered, expected)
+
+    @pytest.mark.parametrize("side", ["left", "right"])
+    def test_padded_ids_are_steered_as_unpadded(self, subject, manifold, side):
+        rows = [subject.ids(prompt) for prompt in subject.inputs]
+        batch = subject.tokenizer.pad({"input_ids": rows}, padding_side=side, return_tensors="pt")
+        expected = self.steer(subject, manifold).probs
+        for inputs in (batch, batch.input_ids, batch.input_ids.tolist()):
+            run = ms.steer(subject.model, manifold, inputs, 0, 2, waypoints=4)
+            assert torch.equal(run.probs, expected)
+
+    def test_a_value_of_several_tokens_is_written_at_each_of_them(self, subject):
+        examples = [(f"{x} {n - 1},", n) for x in subject.inputs for n in (12, 34, 56)]
+        manifold = ms.fit(subject.model, ms.Concept(examples, [12, 34, 56]), 0, rank=2)
+        assert manifold.position == [-1, "+1", "+2"]  # a space and two digits
+        run = self.steer(subject, manifold, waypoints=2)
+        assert run.engine == subject.engine
+
+        def change(part):
+            basis, point = part.subspace.basis.float(), manifold.point(56)[part.columns]
+            return lambda h: h + (basis @ (basis.T @ (point - h.cpu()))).to(h.device)
+
+        ids, total = subject.ids(subject.inputs[0]), 0
+        changes = [change(part) for part in manifold.parts()]
+        for spelling in ("56", " 56"):
+            answer, probability = subject.tokenizer.encode(spelling, add_special_tokens=False), 1
+            for said, token in enumerate(answer):
+                at = dict(enumerate(changes[: said + 1], len(ids) - 1))
+                probability *= subject.written_at(ids + answer[:said], 0, at)[token]
+            total += probability
+        self.close(subject, run.probs[0, -1, 2].log(), total.log())

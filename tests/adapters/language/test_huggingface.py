@@ -42,7 +42,7 @@ class TestOffloaded(LanguageModel):
         hf = tf.AutoModelForCausalLM.from_pretrained(
             folder, device_map=places, offload_folder=folder
         )
-        return subject_of(hf, "model.layers")
+        return subject_of(hf, "model.layers", is_thread_safe=False)  # weights come and go
 
 
 class TestVisionAndText(LanguageModel):
