@@ -32,13 +32,13 @@ ARCHITECTURES = {
     "gpt_neox": ("gpt_neox", WIDE | {"intermediate_size": 64}, "gpt_neox.layers", "replay"),
     "mixtral": ("mixtral", LLAMA | {"num_local_experts": 4}, "model.layers", "replay"),
     "gptj": ("gptj", WIDE | {"rotary_dim": 4}, "transformer.h", "replay"),
-    "bloom": ("bloom", WIDE, "transformer.h", "hook"),
-    "mpt": ("mpt", {"d_model": 32, "n_heads": 4, "n_layers": 3}, "transformer.blocks", "hook"),
+    "bloom": ("bloom", WIDE, "transformer.h", "replay"),
+    "mpt": ("mpt", {"d_model": 32, "n_heads": 4, "n_layers": 3}, "transformer.blocks", "replay"),
     "mamba": (
         "mamba",
         {"hidden_size": 32, "num_hidden_layers": 3, "state_size": 4},
         "backbone.layers",
-        "hook",
+        "replay",
     ),
 }
 

@@ -21,6 +21,23 @@ Rewrite = Callable[[Tensor], Tensor | None]
 """Sees an activation, and returns another or None."""
 
 
+@dataclass(frozen=True)
+class View:
+    """A module whose activation is shown in another arrangement."""
+
+    module: nn.Module
+    show: Callable[[Tensor], Tensor]
+    put_back: Callable[[Tensor, Tensor], Tensor]  # from what was shown, changed, and the original
+
+
+Place = nn.Module | View
+"""Where an activation is read and written."""
+
+
+def module_of(place: Place) -> nn.Module:
+    return place.module if isinstance(place, View) else place
+
+
 class Stop(Exception):
     """Ends a forward pass whose rest is not needed."""
 
@@ -40,14 +57,17 @@ def with_hidden(output: Any, new: Tensor | None) -> Any:
     return output._make(items) if hasattr(output, "_make") else type(output)(items)
 
 
-def rewriting(module: nn.Module, function: Rewrite) -> AbstractContextManager[None]:
+def rewriting(place: Place, function: Rewrite) -> AbstractContextManager[None]:
     """Show a module's activation to a function, which may return another."""
 
     def rewrite(output: Any) -> Any:
-        new = function(hidden(output))
-        return None if new is None else with_hidden(output, new)
+        old = hidden(output)
+        new = function(place.show(old) if isinstance(place, View) else old)
+        if new is None:
+            return None
+        return with_hidden(output, place.put_back(new, old) if isinstance(place, View) else new)
 
-    return after(module, rewrite)
+    return after(module_of(place), rewrite)
 
 
 def after(module: nn.Module, function: Callable[[Any], Any]) -> AbstractContextManager[None]:
@@ -107,7 +127,7 @@ def uncompiled() -> AbstractContextManager[Any]:
     return scope.shared("uncompiled", partial(torch.compiler.set_stance, "force_eager"))
 
 
-def jittered(modules: Iterable[nn.Module]) -> AbstractContextManager[None]:
+def jittered(modules: Iterable[Place]) -> AbstractContextManager[None]:
     """Give each module's activation one more rounding error of its own dtype."""
     generator = torch.Generator().manual_seed(0)
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from manifold_steer.running import check, scope
+from manifold_steer.running import scope
 from manifold_steer.running.adapter import Adapter, Item
 from manifold_steer.running.capturing import capture
+from manifold_steer.running.fingerprint import fingerprint
 from manifold_steer.running.site import Positions, Site
 
 _REMEDY = "Fit it again on this model, or use `manifold.unchecked()` if you mean it."
@@ -34,6 +36,11 @@ class Provenance:
     spread: float  # the examples' root mean square distance from their mean
 
 
+# For each model, the state in which it last reproduced each manifold's example.
+_verified: WeakKeyDictionary[nn.Module, WeakKeyDictionary[Provenance, Hashable]]
+_verified = WeakKeyDictionary()
+
+
 def verify(provenance: Provenance, adapter: Adapter) -> None:
     """Raise unless this model's activations mean what the fitted model's did."""
     then, now = provenance.facts, adapter.describe()
@@ -45,14 +52,13 @@ def verify(provenance: Provenance, adapter: Adapter) -> None:
     if adapter.module is None:  # a look at a remote model would cost a place in its queue
         is_same = _short_name(then["model"]) == _short_name(now["model"])
     else:
-        is_same = _is_remembered(provenance, adapter) or _reproduces(provenance, adapter)
+        is_same = _is_fitted_model(provenance, adapter, adapter.module)
     if not is_same:
         raise ValueError(
             f"The manifold was fitted on another model ({then['model']}): this one "
             f"({now['model']}) has different activations at layer {provenance.site.layer}. "
             f"{_REMEDY}"
         )
-    remember(provenance, adapter)
 
 
 def verify_tokens(provenance: Provenance, adapter: Adapter, positions: Positions) -> None:
@@ -71,12 +77,25 @@ def verify_tokens(provenance: Provenance, adapter: Adapter, positions: Positions
 
 
 def remember(provenance: Provenance, adapter: Adapter) -> None:
-    """Note that this model, with its weights as they are now, is the fitted one."""
-    check.passed_checks(adapter)[_key(provenance)] = _weight_updates(adapter)
+    """Note that this model, as it is now, is the fitted one."""
+    if adapter.module is not None:
+        _verified.setdefault(adapter.module, WeakKeyDictionary())[provenance] = _state(adapter)
 
 
-def _is_remembered(provenance: Provenance, adapter: Adapter) -> bool:
-    return check.passed_checks(adapter).get(_key(provenance)) == _weight_updates(adapter)
+def _is_fitted_model(provenance: Provenance, adapter: Adapter, module: nn.Module) -> bool:
+    """The example runs again only if the model has changed since it last did."""
+    states, state = _verified.setdefault(module, WeakKeyDictionary()), _state(adapter)
+    if states.get(provenance) != state:
+        if not _reproduces(provenance, adapter):
+            return False
+        states[provenance] = state
+    return True
+
+
+def _state(adapter: Adapter) -> Hashable:
+    """The weights, and settings such as which LoRA is switched on."""
+    weights = None if adapter.module is None else fingerprint(adapter.module)
+    return weights, tuple(adapter.describe().items())
 
 
 def _reproduces(provenance: Provenance, adapter: Adapter) -> bool:
@@ -92,15 +111,5 @@ def _reproduces(provenance: Provenance, adapter: Adapter) -> bool:
     return found.shape == expected.shape and bool(torch.dist(found, expected) <= allowed)
 
 
-def _key(provenance: Provenance) -> Hashable:
-    return tuple(provenance.activation[:16].tolist())
-
-
 def _short_name(name: str) -> str:
     return name.rstrip("/").split("/")[-1].lower()
-
-
-def _weight_updates(adapter: Adapter) -> int:
-    """How often the weights have changed in place, as by training or `load_state_dict`."""
-    weights = () if adapter.module is None else adapter.module.parameters()
-    return sum(weight._version for weight in weights if not weight.is_inference())

@@ -23,6 +23,7 @@ class Trajectory:
         manifold: the one that was steered.
         path, write: the names of the path and of the write.
         engine: what ran: "replay", or the slower "hook".
+        way: which way to replay ran, such as "masked" or "cached". See docs/backends.md.
         hook_reason: why the hook ran, if it did.
         inputs: as the model saw them. For a language model, these are token ids.
         route: the waypoints.
@@ -34,6 +35,7 @@ class Trajectory:
     path: str
     write: Write
     engine: Engine
+    way: str
     hook_reason: str
     inputs: list[Any]
     route: Route
@@ -49,6 +51,7 @@ class Trajectory:
             path=path.name,
             write=route.write or trip.write,
             engine=runner.engine,
+            way=runner.way,
             hook_reason=runner.hook_reason,
             inputs=[item.data for item in runner.items],
             route=route,

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -46,6 +46,18 @@ class Replay:
     run: Callable[[Intervention], Outputs]  # gives [input, waypoint, ...], with gradients
     cost: int  # bytes of working memory for one waypoint of one input
     max_waypoints: int | None = None  # the most that are worth running at once
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How hard a batch is to replay. A check of one batch stands for all that it covers."""
+
+    kind: Hashable  # what must be the same
+    sizes: tuple[int, ...] = ()  # what may be smaller
+
+    def covers(self, other: "Extent") -> bool:
+        pairs = zip(self.sizes, other.sizes, strict=True)
+        return self.kind == other.kind and all(own >= others for own, others in pairs)
 
 
 Prepare = Callable[[Sequence[Item], Sequence[Site], Readout], Replay]
@@ -112,6 +124,14 @@ class Adapter(ABC):
     def replays(self) -> Mapping[str, Prepare]:
         """Faster ways to `run`'s answer, by name and best first. Each is checked before use."""
         return {}
+
+    def extent(self, items: Sequence[Item], sites: Sequence[Site]) -> Extent:
+        """Of a batch that goes from longest to shortest. By default it covers only its own kind."""
+        return Extent(tuple((item.size, *item.words.values()) for item in (items[0], items[-1])))
+
+    def lengthened(self, item: Item, extra: int) -> Item | None:
+        """The item made longer by this much, so that one check covers many lengths, or None."""
+        return None
 
     def readout(self, answers: Sequence[str], about: Mapping[str, Any]) -> Readout:
         """What to read for a concept that has these answers, and these settings."""

@@ -101,9 +101,7 @@ def _checked_batches(
             with scope.fresh(), torch.no_grad():
                 batch = next(batches)
                 if readout and batch.took_shortcut and not is_checked:
-                    outputs = {name: x[:, None] for name, x in batch.outputs.items()}
-                    chosen = [items[row] for row in batch.rows]
-                    check.verify(adapter, chosen, outer.part(batch.rows), readout, outputs)
+                    check.verify_capture(adapter, items, sites, readout, outer, batch)
                     is_checked = True
             remaining.difference_update(batch.rows)
             yield batch

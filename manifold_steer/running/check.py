@@ -1,24 +1,29 @@
-"""A shortcut is checked against the plain hook before it is believed."""
+"""A shortcut is checked against the plain hook before it is believed.
 
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from weakref import WeakKeyDictionary
+Half precision rounds so coarsely that a real fault could hide in its noise. So there, both the
+shortcut and the hook are run again in float32 arithmetic, and held to float32's tolerance.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from manifold_steer.running import scope
-from manifold_steer.running.adapter import Adapter, Item
+from manifold_steer.running import widening
+from manifold_steer.running.adapter import Adapter, Captured, Item, Prepare
 from manifold_steer.running.batches import is_out_of_memory
 from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.readout import Outputs, Readout
+from manifold_steer.running.site import Site
 
 TOLERANCE = 3e-4
 """A log-probability that is this far off moves a probability by under 1e-4."""
 
+_GRADIENT_TOLERANCE = 1e-2  # as a share of the gradient's length
 _ROUNDINGS = 4  # a noisy model may be off by this many times the effect of one more rounding
-
-_passed: WeakKeyDictionary[nn.Module, dict[Hashable, int]] = WeakKeyDictionary()
 
 
 class ShortcutFailed(Exception):
@@ -39,61 +44,189 @@ def attempt() -> Iterator[None]:
         raise ShortcutFailed(f"{type(error).__name__}: {first_line}") from error
 
 
-def passed_checks(adapter: Adapter) -> dict[Hashable, int]:
-    """The checks that this model has passed, each with the most waypoints that it passed at."""
-    return {} if adapter.module is None else _passed.setdefault(adapter.module, {})
+@dataclass(frozen=True)
+class Trial:
+    """A few inputs, from longest to shortest, on which a way to replay is tried."""
+
+    adapter: Adapter
+    prepare: Prepare
+    sites: Sequence[Site]
+    readout: Readout
+    items: Sequence[Item]
+    intervention: Intervention
+
+    def replayed(self, intervention: Intervention) -> Outputs:
+        with attempt():
+            with torch.no_grad():
+                replay = self.prepare(self.items, self.sites, self.readout)
+            return replay.run(intervention)
 
 
-def model_state(adapter: Adapter) -> Hashable:
-    """What a user may change between calls that would void a pass: hooks, dtypes, settings."""
-    if adapter.module is None:
-        return None
-    users_hooks, placements = [], set()
-    for module in adapter.module.modules():
-        for key, hook in (*module._forward_hooks.items(), *module._forward_pre_hooks.items()):
-            if not isinstance(hook, scope.Hook):
-                users_hooks.append(key)
-        for weight in module._parameters.values():
-            if weight is not None:
-                placements.add((weight.dtype, weight.device))
-    facts = tuple(adapter.describe().items())
-    return type(adapter), tuple(users_hooks), frozenset(placements), facts
+def hardest_rows(items: Sequence[Item]) -> list[int]:
+    """The rows of a batch, from longest to shortest, that a shortcut is likeliest to get wrong.
+
+    Those are the longest and the most padded. A model that pools its tokens in fours is right
+    whenever the padding is a multiple of four, so rows are added until the paddings share no
+    factor that the whole batch's do not.
+    """
+    paddings = [items[0].size - item.size for item in items]
+    rows, factor = {0, len(items) - 1}, paddings[-1]
+    for row, padding in enumerate(paddings):
+        if math.gcd(factor, padding) != factor:
+            factor = math.gcd(factor, padding)
+            rows.add(row)
+    return sorted(rows)
 
 
 @torch.no_grad()
-def verify(
-    adapter: Adapter,
-    items: Sequence[Item],
-    intervention: Intervention,
-    readout: Readout,
-    outputs: Outputs,
-) -> None:
-    """Raise `ShortcutFailed` unless outputs `[input, waypoint, ...]` are the plain hook's.
+def verify_replay(trial: Trial, outputs: Outputs | None = None, shares_rows: bool = False) -> None:
+    """Raise `ShortcutFailed` unless a replay gives what the plain hook does.
 
-    It tries the real batch, whose items go from longest to shortest: the longest at its first and
-    last waypoints, and the most padded at its last. A model that counts slots where it should
-    count positions errs most at those.
+    Args:
+        trial: what to try.
+        outputs: `[input, waypoint, ...]`, if the replay has given them already.
+        shares_rows: whether an input's waypoints sit in one row, where they could disturb each
+            other.
     """
-    last = intervention.waypoints - 1
-    is_uniform = (items[-1].size, items[-1].words) == (items[0].size, items[0].words)
-    most_padded = 0 if is_uniform else len(items) - 1
-    cases = sorted({(0, 0), (0, last), (most_padded, last)})
-    rows = [row for row, _ in cases]
-    waypoints = [waypoint for _, waypoint in cases]
-    readout = readout.with_costly_measures(False)
+    adapter, readout, intervention = trial.adapter, trial.readout, trial.intervention
+    # A model that counts slots where it should count positions errs most at the last waypoint.
+    # A user's hook on the last slot spoils all but that one, so the first is tried too.
+    cases = {(row, intervention.waypoints - 1) for row in range(len(trial.items))} | {(0, 0)}
+    rows = [row for row, _ in sorted(cases)]
+    waypoints = [waypoint for _, waypoint in sorted(cases)]
+
+    def picked(outputs: Outputs) -> Tensor:
+        return readout.comparable(
+            {name: x[rows, waypoints][:, None] for name, x in outputs.items()}
+        )
 
     def hooked() -> Tensor:
-        chosen = [items[row] for row in rows]
+        chosen = [trial.items[row] for row in rows]
         return readout.comparable(adapter.run(chosen, intervention.pick(rows, waypoints), readout))
 
-    fast = readout.comparable({name: x[rows, waypoints][:, None] for name, x in outputs.items()})
-    truth = hooked()
-    error = (fast - truth).abs().max()
-    if error <= TOLERANCE:
+    if _agree_in_float32(adapter, lambda: picked(trial.replayed(intervention)), hooked):
         return
-    # Half precision, and some models in any, are noisier than that. Measure by how much.
+    fast = picked(outputs or trial.replayed(intervention))
+    is_exact = _require_close(adapter, fast, hooked(), hooked)
+    if shares_rows and not is_exact and _is_half(adapter):
+        _require_equal_copies(trial)
+
+
+@torch.enable_grad()
+def verify_gradients(trial: Trial) -> None:
+    """Raise unless the hook's gradient flows through a replay. Kernels that decode may drop it."""
+    intervention = trial.intervention.part(waypoints=slice(0, 1))
+
+    def gradient(run: Callable[[Intervention], Outputs]) -> Tensor:
+        leaves = [edit.points.detach().requires_grad_() for edit in intervention.edits]
+        writes = zip(intervention, leaves, strict=True)
+        outputs = run(Intervention([(site, replace(edit, points=x)) for (site, edit), x in writes]))
+        loss = trial.readout.comparable(outputs)[..., 0].sum()
+        gradients = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        return torch.cat([x.flatten().cpu() for x in gradients])
+
+    @torch.enable_grad()
+    def hooked() -> Tensor:
+        return gradient(lambda x: trial.adapter.run(trial.items, x, trial.readout))
+
+    with attempt():
+        fast, truth = gradient(trial.replayed), hooked()
+    length = truth.norm().clamp_min(1e-30)
+    _require_close(
+        trial.adapter,
+        fast / length,
+        truth / length,
+        lambda: hooked() / length,
+        tolerance=_GRADIENT_TOLERANCE,
+        subject="its gradient",
+    )
+
+
+@torch.no_grad()
+def verify_capture(
+    adapter: Adapter,
+    items: Sequence[Item],
+    sites: Sequence[Site],
+    readout: Readout,
+    intervention: Intervention,
+    batch: Captured,
+) -> None:
+    """Raise `ShortcutFailed` unless a batch's activations and outputs are the plain pass's."""
+    by_length = sorted(batch.rows, key=lambda row: -items[row].size)
+    rows = [by_length[index] for index in hardest_rows([items[row] for row in by_length])]
+    chosen, intervention = [items[row] for row in rows], intervention.part(rows)
+    readout = readout.with_costly_measures(False)
+
+    def figures(outputs: Outputs, activations: Sequence[Tensor]) -> Tensor:
+        scaled = [torch.nn.functional.normalize(x.cpu().double(), dim=1) for x in activations]
+        return torch.cat([readout.comparable(outputs).flatten(start_dim=1), *scaled], dim=1)
+
+    def fast(batches: Sequence[Captured], wanted: Sequence[int]) -> Tensor:
+        table = torch.cat([figures(x.outputs, x.activations) for x in batches])
+        held = [row for x in batches for row in x.rows]
+        return table[[held.index(row) for row in wanted]]
+
+    def captured_again() -> Tensor:
+        return fast(list(adapter.capture(chosen, sites, readout, intervention)), range(len(rows)))
+
+    def plain() -> Tensor:
+        batches = list(adapter.capture(chosen, sites, None, intervention))
+        in_order = torch.tensor([row for x in batches for row in x.rows], device="cpu").argsort()
+        by_site = zip(*(x.activations for x in batches), strict=True)
+        activations = [torch.cat(parts).cpu()[in_order] for parts in by_site]
+        return figures(adapter.run(chosen, intervention, readout), activations)
+
+    if not _agree_in_float32(adapter, captured_again, plain):
+        _require_close(adapter, fast([batch], rows), plain(), plain)
+
+
+def _agree_in_float32(
+    adapter: Adapter, fast: Callable[[], Tensor], plain: Callable[[], Tensor]
+) -> bool:
+    """Compare a half-precision model in float32 arithmetic. False if it cannot run in that."""
+    if not widening.can_widen(adapter.module):
+        return False
+    with widening.in_float32():
+        figures = None
+        # Some kernels take only half precision, and a weight's wider copy may not fit in memory.
+        with suppress(Exception):
+            figures = plain(), fast()
+        if figures is None:
+            return False
+        _require_close(adapter, figures[1], figures[0], plain)
+    return True
+
+
+def _require_close(
+    adapter: Adapter,
+    fast: Tensor,
+    truth: Tensor,
+    plain: Callable[[], Tensor],
+    *,
+    tolerance: float = TOLERANCE,
+    subject: str = "it",
+) -> bool:
+    """Raise unless they differ by rounding alone. Give whether they are within the tolerance."""
+    error = float((fast - truth).abs().max())
+    if error <= tolerance:
+        return True
+    # Some models are noisier than that in any dtype. Measure by how much.
     if (rounding := adapter.extra_rounding()) is not None:
         with rounding:
-            if error <= _ROUNDINGS * (hooked() - truth).abs().max():
-                return
-    raise ShortcutFailed(f"it differs from the plain hook by {error:.2g}")
+            if error <= _ROUNDINGS * (plain() - truth).abs().max():
+                return False
+    raise ShortcutFailed(f"{subject} differs from the plain hook by {error:.2g}")
+
+
+def _require_equal_copies(trial: Trial) -> None:
+    """Copies of one waypoint are rounded alike, so any difference between them is a fault."""
+    copies = trial.intervention.part(waypoints=[0] * trial.intervention.waypoints)
+    figures = trial.readout.comparable(trial.replayed(copies))
+    spread = float((figures - figures[:, :1]).abs().max())
+    if not spread <= TOLERANCE:
+        raise ShortcutFailed(f"copies of one waypoint differ by {spread:.2g}")
+
+
+def _is_half(adapter: Adapter) -> bool:
+    is_stored_so = adapter.describe().get("dtype") in ("float16", "bfloat16")
+    return is_stored_so or bool(widening.autocast_devices())

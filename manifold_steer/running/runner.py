@@ -18,6 +18,7 @@ from manifold_steer.running.intervention import Intervention, surrounding
 from manifold_steer.running.processes import Share
 from manifold_steer.running.readout import Outputs, Readout, joined
 from manifold_steer.running.site import Site
+from manifold_steer.running.ways import Way, ways_of
 
 T = TypeVar("T")
 Engine = Literal["replay", "hook"]
@@ -40,7 +41,7 @@ class _Batch:
     rows: list[int]
     items: list[Item]
     replay: Replay | None = None
-    way: str | None = None  # that `replay` was prepared for
+    way: Way | None = None  # that `replay` was prepared for
 
 
 class Runner:
@@ -57,8 +58,9 @@ class Runner:
         self.sites = tuple(sites)
         self.readout = readout
         self._outer = surrounding(adapter.module, len(items))
-        self._ways = {} if self._outer else dict(adapter.replays())
-        self._failures = ["the call is inside ms.steering"] if self._outer else []
+        self._ways = [] if self._outer else ways_of(adapter, self.sites, readout)
+        self._failures: dict[str, list[str]] = {}  # the ways that failed for each reason
+        self._unrecorded: list[tuple[Way, list[Item], str]] = []
         self._kept: list[_Batch] = []
 
     @staticmethod
@@ -77,7 +79,17 @@ class Runner:
         """Why the plain hook runs; empty if it does not."""
         if self._ways:
             return ""
-        return "; ".join(self._failures) or "this kind of model has no replay"
+        if self._outer:
+            return "the call is inside ms.steering"
+        reasons = [
+            f"{', '.join(ways)} replay failed ({why})" for why, ways in self._failures.items()
+        ]
+        return "; ".join(reasons) or "this kind of model has no replay"
+
+    @property
+    def way(self) -> str:
+        """The name of the way to replay that runs; empty if the hook does."""
+        return self._ways[0].name if self._ways else ""
 
     @cached_property
     def activations(self) -> Tensor:
@@ -164,7 +176,7 @@ class Runner:
         if not self.adapter.has_gradients:
             raise RuntimeError(
                 f"pullback and tune need gradients, and {self.adapter.name} gives none here. "
-                "Run the model locally."
+                "Run the model locally, with weights that are not quantised for inference alone."
             )
 
     def _for_each_piece(
@@ -180,6 +192,7 @@ class Runner:
     ) -> Iterator[T]:
         def work(waypoints: slice) -> T:
             outputs = self._outputs(batch, intervention.part(batch.rows, waypoints))
+            self._record_failures()
             return use(Piece(index, batch.rows, waypoints, outputs))
 
         done = 0
@@ -198,7 +211,7 @@ class Runner:
                     done = waypoints.stop
                     yield result
             except check.ShortcutFailed as failure:
-                self._give_up_way(failure)
+                self._give_up_way(batch, failure)
 
     def _outputs(self, batch: _Batch, intervention: Intervention) -> Outputs:
         with scope.fresh():
@@ -207,17 +220,8 @@ class Runner:
                 return self.adapter.run(batch.items, outer + intervention, self.readout)
             with check.attempt():
                 outputs = batch.replay.run(intervention)
-            ends = tuple((x.size, *x.words.values()) for x in (batch.items[0], batch.items[-1]))
-            case = (self._model_state, batch.way, self.sites, tuple(self.readout.labels), ends)
-            passed = check.passed_checks(self.adapter)
-            if passed.get(case, 0) < intervention.waypoints:
-                check.verify(self.adapter, batch.items, intervention, self.readout, outputs)
-                passed[case] = intervention.waypoints
+            self._ways[0].verify(batch.items, batch.replay, intervention, outputs)
             return outputs
-
-    @cached_property
-    def _model_state(self) -> object:
-        return check.model_state(self.adapter)
 
     def _batches(self) -> Iterator[_Batch]:
         """The inputs from longest to shortest, so that a batch has little padding."""
@@ -241,18 +245,24 @@ class Runner:
     @torch.no_grad()
     def _prepare(self, batch: _Batch) -> _Batch:
         """Make a batch ready for the best way that is left."""
-        while batch.way != (way := next(iter(self._ways), None)):
+        while batch.way is not (way := next(iter(self._ways), None)):
             batch.replay = None
             try:
                 if way is not None:
-                    with scope.fresh(), check.attempt():
-                        batch.replay = self._ways[way](batch.items, self.sites, self.readout)
+                    with scope.fresh():
+                        batch.replay = way.prepare(batch.items)
                 batch.way = way
             except check.ShortcutFailed as failure:
-                self._give_up_way(failure)
+                self._give_up_way(batch, failure)
         return batch
 
-    def _give_up_way(self, failure: check.ShortcutFailed) -> None:
-        way = next(iter(self._ways))
-        del self._ways[way]
-        self._failures.append(f"{way} replay failed ({failure})")
+    def _give_up_way(self, batch: _Batch, failure: check.ShortcutFailed) -> None:
+        way = self._ways.pop(0)
+        self._failures.setdefault(str(failure), []).append(way.name)
+        self._unrecorded.append((way, batch.items, str(failure)))
+
+    def _record_failures(self) -> None:
+        """Called once a batch has run, which shows that the ways were at fault and not the call."""
+        while self._unrecorded:
+            way, items, reason = self._unrecorded.pop()
+            way.record_failure(items, reason)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from manifold_steer.running.readout import Outputs
+from manifold_steer.running.widening import without_autocast
 from manifold_steer_adapters.language.prompts import Tokens
 
 MAX_NODES = 1024
@@ -65,7 +66,8 @@ class AnswerTree:
         outputs = {"behavior": self.probabilities(own_tokens)}
         if side_effects:
             pattern = "input waypoint token, input token -> input waypoint"
-            mean_log_prob = einsum(log_probs[:, :, 0], side_effects.natural, pattern)
+            with without_autocast():
+                mean_log_prob = einsum(log_probs[:, :, 0], side_effects.natural, pattern)
             outputs["side_effects"] = side_effects(own_tokens[:, :, 0], mean_log_prob)
         return outputs
 

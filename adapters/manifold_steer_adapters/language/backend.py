@@ -1,7 +1,7 @@
 """What differs between the libraries that run a causal language model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -27,20 +27,30 @@ class Backend(ABC):
         embedding: the weight `[vocabulary, width]` of its token embedding.
         head: the module from the final activation to the logits.
         context: the longest prompt.
+        takes_layouts: whether `forward` may be given a layout.
+        takes_continuations: whether its cache may be a `Continuation`.
+        row_axis: the axis of a block's own output that holds the rows.
     """
 
     module: nn.Module
     name: str
     tokenizer: Any
     blocks: Sequence[nn.Module]
-    layers: Sequence[nn.Module]
+    layers: Sequence[hooks.Place]
     embedding: Tensor
     head: nn.Module | None
     context: int | None
+    takes_layouts = True
+    takes_continuations = True
+    row_axis = 0
 
     @abstractmethod
     def forward(self, ids: Tensor, layout: Layout | None, cache: Any) -> Tensor:
-        """Logits for ids `[row, token]`. With a layout, follow it and add to the cache."""
+        """Logits for ids `[row, token]`.
+
+        With a layout, follow it and add to the cache. With a `Continuation` as the cache, the ids
+        are its next slots.
+        """
 
     @abstractmethod
     def new_cache(self, rows: int) -> Any:
@@ -62,6 +72,18 @@ class Backend(ABC):
         """Settings of its own that change what a pass computes."""
         return {}
 
+    def regime(self, length: int) -> Hashable:
+        """Texts whose lengths differ in this would change each other's results in one batch."""
+        return None
+
+    def has_gradients(self) -> bool:
+        """Whether every part of the model passes a gradient back."""
+        return True
+
+    def watched_layers(self) -> Sequence[hooks.Place]:
+        """The layers, with a slot for each of those that `watch` tells of."""
+        return self.layers
+
     def head_weights(self) -> tuple[Tensor, Tensor | None] | None:
         """The weight `[vocabulary, width]` and bias of a head that is one linear map."""
         return (self.head.weight, self.head.bias) if type(self.head) is nn.Linear else None
@@ -74,7 +96,8 @@ class Backend(ABC):
         was_narrowed = False
 
         def pick(x: Tensor) -> Tensor:
-            return x[rows.to(x.device), slots.to(x.device)]
+            own_tokens = x[:, -ids.shape[1] :]  # a model may put tokens of its own first
+            return own_tokens[rows.to(x.device), slots.to(x.device)]
 
         def narrow(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             nonlocal was_narrowed

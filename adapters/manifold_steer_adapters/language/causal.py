@@ -14,7 +14,7 @@ import torch
 from einops import repeat
 
 from manifold_steer.running import check
-from manifold_steer.running.adapter import Adapter, Captured, Inputs, Item, Prepare, Replay
+from manifold_steer.running.adapter import Adapter, Captured, Extent, Inputs, Item, Prepare
 from manifold_steer.running.batches import in_batches
 from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.readout import NextAnswer, Outputs, Readout
@@ -26,10 +26,9 @@ from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.generation import Writer
 from manifold_steer_adapters.language.layout import Tails
 from manifold_steer_adapters.language.prompts import Prompts, real_ids
-from manifold_steer_adapters.language.replay import MaskedReplay
 from manifold_steer_adapters.language.sites import Recording, writing
-
-_MAX_QUERIES = 384  # attention among a row's copies is all masked out, yet grows with their square
+from manifold_steer_adapters.language.ways import Ways, grouped, wants_side_effects
+from manifold_steer_adapters.stacking import in_input_order
 
 
 class CausalLM(Adapter):
@@ -51,6 +50,15 @@ class CausalLM(Adapter):
         # Bytes for a token: the widest point of a block, and two blocks' keys and values.
         self._token_cost = 32 * 4 * self.width
         self._logit_cost = 3 * 4 * self.vocabulary
+
+    @property
+    def _ways(self) -> Ways:
+        """Made anew, since keeping it would be a cycle that holds this adapter's tensors."""
+        return Ways(self.backend, self.tree, self._token_cost, self._logit_cost)
+
+    @property
+    def has_gradients(self) -> bool:  # type: ignore[override]
+        return self.backend.has_gradients()
 
     def tokens(self, prompts: Inputs) -> list[list[int]]:
         """The token ids that a prompt, or each of a list, is run as."""
@@ -114,13 +122,24 @@ class CausalLM(Adapter):
         return len(tree.leaves) * item.size * self._token_cost + len(tree.nodes) * self._logit_cost
 
     def extra_rounding(self) -> AbstractContextManager[None]:
-        return hooks.jittered([*self.backend.layers, *filter(None, [self.backend.head])])
+        return hooks.jittered(self.backend.layers)
 
     def intervene(self, intervention: Intervention) -> AbstractContextManager[None]:
         writer = Writer(intervention, self.prompts)
-        return hooks.together([self.backend.watch(writer), writer.hooks(self.backend.layers)])
+        writes = writer.hooks(self.backend.watched_layers())
+        return hooks.together([self.backend.watch(writer), writes])
 
     def run(self, items: Sequence[Item], intervention: Intervention, readout: Readout) -> Outputs:
+        groups = grouped([self._ways.regime(item, readout) for item in items])
+        outputs = [
+            self._run_together([items[row] for row in rows], intervention.part(rows), readout)
+            for rows in groups
+        ]
+        return in_input_order(groups, outputs)
+
+    def _run_together(
+        self, items: Sequence[Item], intervention: Intervention, readout: Readout
+    ) -> Outputs:
         """There is a row for each input, each waypoint, and each leaf of the answers' tree."""
         tree, backend = self.tree(readout), self.backend
         leaves = [tree.nodes[leaf] for leaf in tree.leaves]
@@ -137,26 +156,36 @@ class CausalLM(Adapter):
         picks = rows[..., leaf_through_node], last_tokens[:, None, None] + tree.depths
         with writing(backend.layers, intervention, items, places):
             log_probs = backend.log_probs(ids, picks)
-        if not _wants_side_effects(readout):
+        if not wants_side_effects(readout):
             return tree.outputs(log_probs)
         prompts = passes.padded([item.data for item in items])
         natural = backend.log_probs(prompts, (torch.arange(len(items)), last_tokens))
         return tree.outputs(log_probs, SideEffects(tree, natural))
 
     def replays(self) -> Mapping[str, Prepare]:
-        return {"masked": self._masked_replay}
+        return self._ways.by_name()
 
-    def _masked_replay(
-        self, items: Sequence[Item], sites: Sequence[Site], readout: Readout
-    ) -> Replay:
-        tree = self.tree(readout)
-        replay = MaskedReplay(self.backend, items, sites, tree, _wants_side_effects(readout))
-        length = replay.tails.slots.shape[1]
-        logit_cost = self._logit_cost // 3 if replay.head else self._logit_cost
-        cost = length * self._token_cost + len(tree.nodes) * logit_cost
-        return Replay(replay.run, cost, max_waypoints=max(1, _MAX_QUERIES // length))
+    def extent(self, items: Sequence[Item], sites: Sequence[Site]) -> Extent:
+        return self._ways.extent(items, sites)
+
+    def lengthened(self, item: Item, extra: int) -> Item | None:
+        return self._ways.lengthened(item, extra)
 
     def capture(
+        self,
+        items: Sequence[Item],
+        sites: Sequence[Site],
+        readout: Readout | None,
+        intervention: Intervention,
+    ) -> Iterator[Captured]:
+        by_regime = grouped([self._ways.regime(item, readout) for item in items])
+        # The longest go first, since the first batch is the one that is checked.
+        for rows in sorted(by_regime, key=lambda rows: -items[rows[0]].size):
+            chosen = [items[row] for row in rows]
+            for batch in self._capture_together(chosen, sites, readout, intervention.part(rows)):
+                yield replace(batch, rows=[rows[index] for index in batch.rows])
+
+    def _capture_together(
         self,
         items: Sequence[Item],
         sites: Sequence[Site],
@@ -198,9 +227,11 @@ class CausalLM(Adapter):
 
         if tree and len(tree.nodes) > 1:
             # Answers of several tokens follow each prompt as one masked tree.
+            if not backend.takes_layouts:
+                raise check.ShortcutFailed("this model takes no mask of ours")
             tails = Tails(chosen, tree)
             writes = writing(backend.layers, intervention, chosen, tails.layout.positions)
-            with check.attempt(), writes, recording.hooks():
+            with check.attempt(), writes, recording.hooks(tails.ids):
                 picks, cache = (rows[:, None], tails.node_slots), backend.new_cache(len(chosen))
                 log_probs = backend.log_probs(tails.ids, picks, tails.layout, cache)
             outputs = tree.outputs(log_probs)
@@ -209,14 +240,10 @@ class CausalLM(Adapter):
         ids = passes.padded([items[group[0]].data for group in groups])
         places = torch.arange(ids.shape[1]).expand(len(chosen), -1)
         writes = writing(backend.layers, intervention, chosen, places)
-        with writes, recording.hooks(stop_when_done=tree is None):
+        with writes, recording.hooks(ids, stop_when_done=tree is None):
             if tree is None:
                 backend.run_blocks(ids)
                 return Captured(indices, recording.activations, {})
             last_tokens = torch.tensor([item.size - 1 for item in chosen])
             log_probs = backend.log_probs(ids, (rows[:, None], last_tokens[:, None]))
         return Captured(indices, recording.activations, tree.outputs(log_probs))
-
-
-def _wants_side_effects(readout: Readout) -> bool:
-    return isinstance(readout, NextAnswer) and readout.side_effects

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 from einops import rearrange
-from torch import Tensor, nn
+from torch import Tensor
 
 from manifold_steer.running.edits import edit_tokens
 from manifold_steer.running.intervention import Intervention
@@ -97,7 +97,7 @@ class Writer:
     def generation(self) -> Generation | None:
         return self._state.generation
 
-    def hooks(self, layers: Sequence[nn.Module]) -> AbstractContextManager[None]:
+    def hooks(self, layers: Sequence[hooks.Place]) -> AbstractContextManager[None]:
         """Hooks on the modules whose outputs are the layers."""
         used = {site.layer for site in self._intervention.sites}
         writes = [hooks.rewriting(layers[int(x)], partial(self._write, x)) for x in used]

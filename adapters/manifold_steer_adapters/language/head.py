@@ -33,7 +33,7 @@ class LinearHead:
         if backend.head is None or weights is None or hooks.has_users_hooks(backend.head):
             return None
         weight, bias = weights
-        if not weight.is_cpu or weight.dtype != torch.float32:
+        if not weight.is_cpu or weight.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
             return None
         bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
         return cls(backend.head, weight.detach(), bias)

@@ -1,9 +1,8 @@
 """Hugging Face causal language models."""
 
 import copy
-import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from importlib import import_module
@@ -11,15 +10,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoTokenizer, DynamicCache
+from transformers import AutoTokenizer, DynamicCache, PretrainedConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
+from manifold_steer.running.check import ShortcutFailed
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.blocks import find_blocks
+from manifold_steer_adapters.language import architecture
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.causal import CausalLM
+from manifold_steer_adapters.language.continuation import Continuation
 from manifold_steer_adapters.language.generation import Call, Generation, Writer
 from manifold_steer_adapters.language.layout import Layout
+
+_STATE_NAMES = ("past_key_values", "cache_params", "state")  # what models call their cache
 
 
 def adapt(
@@ -54,21 +57,53 @@ class HuggingFace(Backend):
         self.module = model
         self.config = model.config.get_text_config(decoder=True)
         self.name = model.config.name_or_path or type(model).__name__
-        decoder = model.get_decoder() if layers is None else model
-        self.blocks = find_blocks(decoder, layers, getattr(self.config, "num_hidden_layers", None))
-        self.layers = self.blocks
-        self.tokenizer = tokenizer or _tokenizer(model.config.name_or_path)
+        depth = getattr(self.config, "num_hidden_layers", None)
+        self.blocks = architecture.blocks_of(model, layers, depth)
+        self._streams = architecture.streams(self.config)
+        self.row_axis = self._streams.split().index("row") if self._streams else 0
         self.embedding = model.get_input_embeddings().weight
+        self.tokenizer = tokenizer or _own_tokenizer(model.config.name_or_path, len(self.embedding))
         self.head = model.get_output_embeddings()
         self.context = getattr(self.config, "max_position_embeddings", None)
+        self._rotary_switch = architecture.rotary_switch(self.config)
+        self._parameters = architecture.parameter_names(type(architecture.unwrapped(model)))
+        # A stand-in for a remote model cannot hand over what its blocks pass to each other.
+        self.takes_continuations = hasattr(model, "can_generate")
+
+    # These follow the model, since a user may switch its attention or its adapters at any time.
+    @property
+    def layers(self) -> Sequence[hooks.Place]:  # type: ignore[override]
+        virtual = architecture.virtual_tokens(self.module)
+        return architecture.layers_of(self.blocks, self._streams, virtual)
+
+    @property
+    def takes_layouts(self) -> bool:  # type: ignore[override]
+        return architecture.takes_any_mask(self.module, self.config)
+
+    def watched_layers(self) -> Sequence[hooks.Place]:
+        if architecture.virtual_tokens(self.module):
+            return architecture.layers_of(self.blocks, self._streams, virtual=0)
+        return self.layers
 
     def describe(self) -> dict[str, str]:
-        return {"attention": str(self.config._attn_implementation)}
+        facts = {"attention": str(self.config._attn_implementation)}
+        adapters = architecture.switched_on_adapters(self.module)
+        return facts | {"adapters": adapters} if adapters else facts
+
+    def regime(self, length: int) -> Hashable:
+        if self._rotary_switch is None:
+            return None
+        return length + architecture.virtual_tokens(self.module) > self._rotary_switch
+
+    def has_gradients(self) -> bool:
+        return architecture.has_gradients(self.module)
 
     def forward(self, ids: Tensor, layout: Layout | None, cache: Any) -> Tensor:
         # Offloaded weights are on no device, and accelerate then moves the inputs itself.
         device = ids.device if self.embedding.is_meta else self.embedding.device
         ids = ids.to(device)
+        if isinstance(cache, Continuation) and cache.keeps_state:
+            return self._continue(ids, cache)
         if layout is None:
             mask = torch.ones_like(ids)
             return self.module(input_ids=ids, attention_mask=mask, use_cache=False).logits
@@ -79,6 +114,30 @@ class HuggingFace(Backend):
             past_key_values=cache,
             use_cache=True,
         ).logits
+
+    def _continue(self, ids: Tensor, cache: Continuation) -> Tensor:
+        """Run the next slots with the arguments that `generate` would give."""
+        length, names = ids.shape[1], self._parameters
+        state_name = next((name for name in _STATE_NAMES if name in names), _STATE_NAMES[0])
+        mask = cache.mask(length)
+        arguments = {"attention_mask": mask}
+        if state_name != "past_key_values":  # A recurrent state holds no slots to be masked.
+            arguments = {"attention_mask": mask[:, cache.done :]}
+        # Some models count positions from an offset of their own, so give ours only if needed.
+        if "position_ids" in names and not cache.real.all():
+            arguments["position_ids"] = cache.positions(length)
+        if "cache_position" in names:
+            arguments["cache_position"] = torch.arange(length, device="cpu") + cache.done
+        arguments = {name: x.to(ids.device) for name, x in arguments.items()}
+
+        output = self.module(
+            input_ids=ids, use_cache=True, **arguments, **{state_name: cache.state}
+        )
+        cache.state = output.get(state_name)
+        cache.done += length
+        if cache.state is None:
+            raise ShortcutFailed("the model returns no cache")
+        return output.logits
 
     def _attention_mask(self, layout: Layout, device: torch.device) -> Tensor | dict[str, Tensor]:
         """An additive 4-D mask, or one for each type of layer where only some have a window."""
@@ -109,10 +168,11 @@ class HuggingFace(Backend):
         # `generate` compiles its steps when it has a static cache. The writer turns that off, but
         # only if the compiler is loaded by then.
         import_module("torch._dynamo")
+        generate = partial(_generate, writer, architecture.virtual_tokens(self.module))
         return hooks.together(
             [
                 *self._announcing_calls(writer),
-                hooks.wrapping(self.module, "generate", partial(_generate, writer)),
+                hooks.wrapping(self.module, "generate", generate),
                 hooks.wrapping(
                     self.module, "prepare_inputs_for_generation", partial(_step, writer)
                 ),
@@ -130,7 +190,7 @@ class HuggingFace(Backend):
             module
             for module in self.module.modules()
             if hasattr(module, "config")
-            and "input_ids" in _parameter_names(type(module))
+            and "input_ids" in architecture.parameter_names(type(module))
             and self.blocks[0] in module.modules()
         ]
         by_thread = threading.local()
@@ -139,7 +199,9 @@ class HuggingFace(Backend):
             given = vars(by_thread)
             if module is entries[0]:
                 given.clear()
-            arguments = dict(zip(_parameter_names(type(module)), args, strict=False)) | kwargs
+            arguments = (
+                dict(zip(architecture.parameter_names(type(module)), args, strict=False)) | kwargs
+            )
             for name, value in arguments.items():
                 if value is not None:
                     given.setdefault(name, value)
@@ -164,11 +226,22 @@ class HuggingFace(Backend):
             cached = int(cache.get_seq_length())
         else:  # a recurrent model's state does not know its length
             cached = None if "cache_params" in arguments or "state" in arguments else 0
-        is_by_token = getattr(mask, "ndim", 0) == 2
-        return Call(arguments.get("input_ids"), mask if is_by_token else None, cached)
+        mask = mask if getattr(mask, "ndim", 0) == 2 else None
+        if not is_next_step and (virtual := architecture.virtual_tokens(self.module)):
+            mask = _with_virtual_tokens(mask, tokens, virtual)
+        return Call(arguments.get("input_ids"), mask, cached)
 
 
-def _generate(writer: Writer, generate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _with_virtual_tokens(mask: Tensor | None, inputs: Any, count: int) -> Tensor:
+    """Prompt tuning's tokens come first. They are no part of the prompt, so count as padding."""
+    if mask is None:
+        mask = torch.ones(inputs.shape[:2], dtype=torch.long, device="cpu")
+    return nn.functional.pad(mask, (count, 0))
+
+
+def _generate(
+    writer: Writer, virtual_tokens: int, generate: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
     """The prompt is taken from the arguments, so no setting of the generation has to be known."""
     given = [*args[:1], kwargs.get("inputs"), kwargs.get("input_ids")]
     ids = next((x for x in given if isinstance(x, Tensor)), None)
@@ -176,6 +249,10 @@ def _generate(writer: Writer, generate: Callable[..., Any], *args: Any, **kwargs
     generation = Generation()
     if embeddings is not None or ids is not None:
         prompts, length = (ids if embeddings is None else embeddings).shape[:2]  # type: ignore[union-attr]
+        if virtual_tokens:
+            mask = _with_virtual_tokens(
+                mask, ids if embeddings is None else embeddings, virtual_tokens
+            )
         length = length if mask is None else mask.shape[1]
         generation = Generation(prompts=prompts, length=length, ids=ids, mask=mask)
     with writer.generating(generation):
@@ -195,9 +272,23 @@ def _after_step(writer: Writer, output: Any) -> None:
         writer.generation.is_own_step = False
 
 
+def _own_tokenizer(name: str, vocabulary: int) -> Any:
+    """The tokenizer that was saved with a model, unless the model has been given more tokens."""
+    tokenizer = _tokenizer(name)
+    # Many models have spare rows in their embedding, so only the saved size shows a change.
+    saved = vocabulary if len(tokenizer) == vocabulary else _saved_vocabulary(name)
+    if saved not in (None, vocabulary):
+        raise ValueError(
+            f"This model's embedding was resized from {saved} to {vocabulary} tokens, so the "
+            f"tokenizer of {name} is not its own. Pass yours: ms.wrap(model, tokenizer)."
+        )
+    return tokenizer
+
+
 @cache
-def _parameter_names(module_type: type[nn.Module]) -> list[str]:
-    return list(inspect.signature(module_type.forward).parameters)[1:]
+def _saved_vocabulary(name: str) -> int | None:
+    settings, _ = PretrainedConfig.get_config_dict(name)
+    return (settings.get("text_config") or settings).get("vocab_size")
 
 
 @cache

@@ -34,6 +34,14 @@ class Layout:
         return (self.sees & (distances < window))[:, None]
 
 
+def tail_starts(items: Sequence[Item], sites: Sequence[Site]) -> Tensor:
+    """`[input]`: the first token of each prompt that a write can change, or else its last."""
+    starts = torch.tensor([item.size - 1 for item in items], device="cpu")
+    for positions in {site.positions for site in sites}:
+        starts = torch.minimum(starts, selection(positions, items).first)
+    return starts
+
+
 class Tails:
     """Prompts, each followed by the answers' tree.
 
@@ -62,9 +70,7 @@ class Tails:
         self.layout = Layout(positions, is_earlier & tree.sees[nodes[:, :, None], nodes[:, None]])
         self.node_slots = last_tokens + torch.arange(len(tree.nodes))
 
-        self.starts = last_tokens[:, 0]
-        for site_positions in {site.positions for site in sites}:
-            self.starts = torch.minimum(self.starts, selection(site_positions, items).first)
+        self.starts = tail_starts(items, sites)
         length = int((self.node_slots[:, -1] - self.starts).max()) + 1
         self.slots = (self.starts[:, None] + torch.arange(length)).clamp_max(len(slots) - 1)
         self.places = positions.gather(1, self.slots)

@@ -96,7 +96,7 @@ class MaskedReplay:
 
     def _skipping(self, index: int, tails: Tensor) -> AbstractContextManager[None]:
         """Make a block return the tails. At the site they still pass the hooks, ours included."""
-        block, layer = self.backend.blocks[index], self.backend.layers[index]
+        block, layer = self.backend.blocks[index], hooks.module_of(self.backend.layers[index])
         has_inner_hook_point = index == self.layer and layer is not block
 
         def forward(*args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import torch
 from einops import einsum
-from torch import Tensor, nn
+from torch import Tensor
 
 from manifold_steer.running.adapter import Item
 from manifold_steer.running.edits import Edit, edit_tokens
@@ -17,7 +17,7 @@ from manifold_steer_adapters.language.prompts import selection
 
 
 def writing(
-    layers: Sequence[nn.Module], intervention: Intervention, items: Sequence[Item], places: Tensor
+    layers: Sequence[hooks.Place], intervention: Intervention, items: Sequence[Item], places: Tensor
 ) -> AbstractContextManager[None]:
     """Make an intervention's edits, at the modules whose outputs are the layers.
 
@@ -49,7 +49,7 @@ class Recording:
 
     def __init__(
         self,
-        layers: Sequence[nn.Module],
+        layers: Sequence[hooks.Place],
         sites: Sequence[Site],
         items: Sequence[Item],
         rows: Tensor,
@@ -62,8 +62,14 @@ class Recording:
     def activations(self) -> list[Tensor]:
         return [self._seen[site] for site in self._sites]
 
-    def hooks(self, *, stop_when_done: bool = False) -> AbstractContextManager[None]:
+    def hooks(self, ids: Tensor, *, stop_when_done: bool = False) -> AbstractContextManager[None]:
         def keep(site: Site, activations: Tensor) -> None:
+            if activations.shape[:-1] != ids.shape:
+                raise ValueError(
+                    f"Given {len(ids)} prompts of {ids.shape[1]} tokens, block {site.layer} gives "
+                    f"the shape {list(activations.shape)}, which is not one vector for each token. "
+                    "Steer this model as a plain module, by giving ms.wrap a readout function."
+                )
             self._seen[site] = self._read(site, activations).detach()
             if stop_when_done and len(self._seen) == len(set(self._sites)):
                 raise hooks.Stop

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from manifold_steer_adapters import hooks
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.causal import CausalLM
+from manifold_steer_adapters.language.continuation import Continuation
 from manifold_steer_adapters.language.generation import Call, Generation, Writer
 from manifold_steer_adapters.language.huggingface import HuggingFace
 from manifold_steer_adapters.language.layout import Layout
@@ -37,7 +38,10 @@ class Bridge(HuggingFace):
     def __init__(self, bridge: Any, tokenizer: Any) -> None:
         super().__init__(bridge.original_model, tokenizer)
         self.bridge = bridge
-        self.layers = [block.hook_out for block in bridge.blocks]
+
+    @property
+    def layers(self) -> Sequence[hooks.Place]:  # type: ignore[override]
+        return [block.hook_out for block in self.bridge.blocks]
 
     def tokenise(self, texts: list[str]) -> list[list[int]]:
         return _tokenise(self.bridge, self.tokenizer, texts)
@@ -69,6 +73,7 @@ class Hooked(Backend):
         self.embedding = model.W_E
         self.head = model.unembed
         self.context = model.cfg.n_ctx
+        self.takes_layouts = model.cfg.positional_embedding_type != "alibi"
 
     def tokenise(self, texts: list[str]) -> list[list[int]]:
         return _tokenise(self.module, self.tokenizer, texts)
@@ -79,13 +84,30 @@ class Hooked(Backend):
     def forward(self, ids: Tensor, layout: Layout | None, cache: Any) -> Tensor:
         model, ids = self.module, ids.to(self.embedding.device)
         with hooks.wrapping(model.unembed, "forward", self._unembed):
+            if isinstance(cache, Continuation) and cache.keeps_state:
+                return self._continue(ids, cache)
             if layout is None:
                 return model(ids, attention_mask=torch.ones_like(ids))
-            residual = model.hook_embed(model.embed(ids))
-            if model.cfg.positional_embedding_type == "standard":
-                residual = residual + model.hook_pos_embed(model.W_pos[layout.positions])
+            residual = self._embedded(ids, layout.positions)
             with self._following(layout):
                 return model(residual, start_at_layer=0, past_kv_cache=cache)
+
+    def _continue(self, ids: Tensor, cache: Continuation) -> Tensor:
+        length = ids.shape[1]
+        residual = self._embedded(ids, cache.positions(length))
+        mask = cache.mask(length).to(ids.device)
+        cache.state = cache.state or self.new_cache(len(ids))
+        cache.done += length
+        return self.module(
+            residual, start_at_layer=0, attention_mask=mask, past_kv_cache=cache.state
+        )
+
+    def _embedded(self, ids: Tensor, positions: Tensor) -> Tensor:
+        model = self.module
+        residual = model.hook_embed(model.embed(ids))
+        if model.cfg.positional_embedding_type == "standard":
+            return residual + model.hook_pos_embed(model.W_pos[positions])
+        return residual
 
     def _unembed(self, original: Callable[..., Tensor], final: Tensor) -> Tensor:
         """The head's own forward copies its whole matrix on each call."""

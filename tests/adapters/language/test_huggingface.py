@@ -71,7 +71,7 @@ def steered(model, manifold, prompts=("Today is Monday. Tomorrow is",), **option
     return ms.steer(model, manifold, prompts, "Monday", "Thursday", **options)
 
 
-def test_replay_that_runs_but_is_wrong_gives_way_to_the_hook():
+def test_replay_that_runs_but_is_wrong_gives_way_to_the_next():
     """GPT-Neo's window counts slots, so it is right for a few waypoints and wrong for many."""
     torch.manual_seed(0)
     config = tf.GPTNeoConfig(
@@ -86,18 +86,18 @@ def test_replay_that_runs_but_is_wrong_gives_way_to_the_hook():
     model = ms.wrap(tf.GPTNeoForCausalLM(config).eval(), small.tokenizer())
     manifold = ms.fit(model, ms.concepts.weekdays(), 0)
     few, many = (steered(model, manifold, waypoints=k) for k in (2, 40))
-    assert (few.engine, many.engine) == ("replay", "hook")
+    assert (few.way, many.way) == ("masked", "cached")
     torch.testing.assert_close(many.probs[:, [0, -1]], few.probs, rtol=1e-4, atol=0)
 
 
 def test_a_users_hook_that_replay_cannot_follow_voids_the_remembered_check(tiny, days):
-    assert steered(tiny, days).engine == "replay"
+    assert steered(tiny, days).way == "masked"
 
     def double_last_token(module, args, h):
         return torch.cat([h[:, :-1], 2 * h[:, -1:] + 1], dim=1)
 
     with tiny.model.transformer.h[2].mlp.register_forward_hook(double_last_token):
-        assert steered(tiny, days).engine == "hook"
+        assert steered(tiny, days).way == "cached"
 
 
 def test_replay_skips_the_blocks_below(tiny, days):

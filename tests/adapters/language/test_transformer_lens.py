@@ -72,7 +72,7 @@ class TestHooked(LanguageModel):
             {"use_local_attn": True, "window_size": 4, "attn_types": ["global", "local", "local"]},
             "replay",
         ),
-        "alibi": ({"positional_embedding_type": "alibi"}, "hook"),
+        "alibi": ({"positional_embedding_type": "alibi"}, "replay"),
     }
 
     @pytest.fixture(scope="class", params=VARIANTS)

@@ -1,0 +1,126 @@
+"""A language model's ways to replay, and which batches one check of them can stand for."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from manifold_steer.running.adapter import Extent, Item, Prepare, Replay
+from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.readout import NextAnswer, Outputs, Readout
+from manifold_steer.running.site import Site
+from manifold_steer_adapters.language.answers import AnswerTree
+from manifold_steer_adapters.language.backend import Backend
+from manifold_steer_adapters.language.cached import STYLES, CachedReplay, Style
+from manifold_steer_adapters.language.layout import tail_starts
+from manifold_steer_adapters.language.replay import MaskedReplay
+from manifold_steer_adapters.stacking import in_input_order
+
+_MAX_QUERIES = 384  # attention among a row's copies is all masked out, yet grows with their square
+_SHORT_PREFIX = 4  # below this many tokens, a model may take another path through its code
+
+
+@dataclass(frozen=True)
+class Ways:
+    backend: Backend
+    tree: Callable[[Readout], AnswerTree]
+    token_cost: int  # bytes for one token's pass
+    logit_cost: int  # bytes for one token's logits
+
+    def by_name(self) -> Mapping[str, Prepare]:
+        """Best first. One that the backend knows it cannot follow is left out."""
+        ways: dict[str, Prepare] = {}
+        if self.backend.takes_layouts:
+            ways["masked"] = partial(self._in_groups, self._masked, True)
+        if self.backend.takes_continuations:
+            for name, style in STYLES.items():
+                ways[name] = partial(self._in_groups, partial(self._cached, style), style.pads)
+        return ways
+
+    def extent(self, items: Sequence[Item], sites: Sequence[Site]) -> Extent:
+        """A window, a chunk or a miscounted position that fails at one size fails at all larger.
+
+        So those are sizes. Whatever sends a model down another path is part of the kind.
+        """
+        lengths = [item.size for item in items]
+        starts = tail_starts(items, sites).tolist()
+        tails = [length - start for length, start in zip(lengths, starts, strict=True)]
+        paddings = [lengths[0] - length for length in lengths]
+        kind = (
+            min(*starts, _SHORT_PREFIX),
+            max(tails) == 1,
+            math.gcd(*paddings),
+            frozenset(self.backend.regime(length) for length in (*lengths, *starts)),
+            frozenset(
+                self.backend.regime(length) != self.backend.regime(start)
+                for length, start in zip(lengths, starts, strict=True)
+            ),
+        )
+        return Extent(kind, (lengths[0], max(tails), max(paddings), min(len(items), 2)))
+
+    def lengthened(self, item: Item, extra: int) -> Item | None:
+        """The prompt with its own tokens before it again."""
+        # Half of the room is left for answers.
+        if self.backend.context and 2 * (item.size + extra) > self.backend.context + item.size:
+            return None
+        before = (item.data * math.ceil(extra / item.size))[:extra]
+        words = {word: index + extra for word, index in item.words.items()}
+        return replace(item, data=before + item.data, size=item.size + extra, words=words)
+
+    def regime(self, item: Item, readout: Readout | None) -> Hashable:
+        """Prompts may share a pass only if this is the same for them."""
+        answer = int(self.tree(readout).depths.max()) if readout else 0
+        return self.backend.regime(item.size + answer)
+
+    def _in_groups(
+        self,
+        prepare: Prepare,
+        pads: bool,
+        items: Sequence[Item],
+        sites: Sequence[Site],
+        readout: Readout,
+    ) -> Replay:
+        """One replay for each group of the prompts that can share a pass."""
+        groups = grouped([self.regime(x, readout) if pads else x.size for x in items])
+        replays = [prepare([items[row] for row in rows], sites, readout) for rows in groups]
+        if len(replays) == 1:
+            return replays[0]
+
+        def run(intervention: Intervention) -> Outputs:
+            pairs = zip(replays, groups, strict=True)
+            return in_input_order(groups, [x.run(intervention.part(rows)) for x, rows in pairs])
+
+        limits = [replay.max_waypoints for replay in replays if replay.max_waypoints]
+        return Replay(run, max(replay.cost for replay in replays), min(limits, default=None))
+
+    def _masked(self, items: Sequence[Item], sites: Sequence[Site], readout: Readout) -> Replay:
+        tree = self.tree(readout)
+        replay = MaskedReplay(self.backend, items, sites, tree, wants_side_effects(readout))
+        tokens = replay.tails.slots.shape[1]
+        cost = self._cost(tokens, tree, is_tiled=replay.head is not None)
+        return Replay(replay.run, cost, max_waypoints=max(1, _MAX_QUERIES // tokens))
+
+    def _cached(
+        self, style: Style, items: Sequence[Item], sites: Sequence[Site], readout: Readout
+    ) -> Replay:
+        tree = self.tree(readout)
+        replay = CachedReplay(self.backend, items, sites, tree, wants_side_effects(readout), style)
+        cost = self._cost(replay.tokens, tree, is_tiled=replay.head is not None)
+        # A block holds its new cache beside the old one for a moment.
+        return Replay(replay.run, cost + 2 * replay.cache_bytes)
+
+    def _cost(self, tokens: int, tree: AnswerTree, *, is_tiled: bool) -> int:
+        logit_cost = self.logit_cost // 3 if is_tiled else self.logit_cost
+        return tokens * self.token_cost + len(tree.nodes) * logit_cost
+
+
+def grouped(keys: Sequence[Hashable]) -> list[list[int]]:
+    """The indices of equal keys, in the order in which each key first comes."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, key in enumerate(keys):
+        groups.setdefault(key, []).append(index)
+    return list(groups.values())
+
+
+def wants_side_effects(readout: Readout) -> bool:
+    return isinstance(readout, NextAnswer) and readout.side_effects
