@@ -71,7 +71,7 @@ class Isometry:
             Points `[anchor, dimension]` for each matrix of `distances`.
 
         Example:
-            >>> ms.isometry(manifold).mds(2)["behavior arcs"]  # doctest: +SKIP
+            >>> ms.isometry(manifold).mds(2)["behavior arcs"]
         """
         return {
             name: torch.from_numpy(classical_scaling(distances.numpy(), dimensions))
@@ -109,8 +109,8 @@ def isometry(
         The correlations as `.table`, with the distances behind them. It can be plotted.
 
     Example:
-        >>> manifold = ms.fit("gpt2", ms.concepts.months(), layer=9)  # doctest: +SKIP
-        >>> ms.isometry(manifold).table.loc["fitted", "chord"]  # doctest: +SKIP
+        >>> manifold = ms.fit("gpt2", ms.concepts.months(), layer=9)
+        >>> ms.isometry(manifold).table.loc["fitted", "chord"]
     """
     space, spline = manifold.space, manifold.spline
     is_large = space.domain.ndim > 1 and len(spline.knots) > _LARGE_SURFACE

@@ -45,7 +45,7 @@ def quadrant(
         >>> print(quadrant(0.2, ms.score(points, along)))
         probe low, geometry organised
     """
-    best = order(scores)
+    best = organisation(scores)
     is_organised = best is not None and best >= organised
     return Quadrant(
         probe="high" if probe >= high else "low",
@@ -53,7 +53,7 @@ def quadrant(
     )
 
 
-def order(scores: Mapping[str, Any]) -> float | None:
+def organisation(scores: Mapping[str, Any]) -> float | None:
     """A cloud's best score, whether in straight lines, along its graph or among neighbours.
 
     It is None for a cloud that has collapsed to a point.

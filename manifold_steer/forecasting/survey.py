@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -19,51 +19,76 @@ from manifold_steer.running.registry import wrap
 from manifold_steer.running.site import Layer
 from manifold_steer.signals import Sweep, View
 
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
 _PATHS = ("manifold", "linear", "pooled", "probe", "unsteered")
 _WAYPOINTS = 13
-# A scan judges on a repeat that it did not fit, and without noise the two would be the same.
-_NOISY: dict[str, Any] = {"view": View(noise=0.05), "repeats": 2}
+_NEARLY_HALF_A_TURN = 0.48
+"""At exactly half a turn, both ways round a circle would be equally short."""
+_SCAN_VIEW = View(noise=0.05)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Survey:
-    """`table` has a row for each factor, swept parameter and layer; see docs/sweeps.md."""
+    """What `ms.sweep` found. Print it for a summary.
+
+    Attributes:
+        table: A row for each factor, swept parameter and layer. docs/sweeps.md lists the columns.
+        model: The model's name.
+        instrument: Holds the series that were shown, with each factor's `Sweep` in `.sweeps`.
+        clouds: The features `[series, width]` of each sweep's series, by factor and then by layer.
+        scans: The `Scan` of each factor that the model's forecast shows.
+        runs: For those factors, one series steered along each path at the layer its scan chose.
+    """
 
     table: pd.DataFrame
     model: str
     instrument: Instrument
-    clouds: dict[str, Clouds]  # by factor and layer, the features of the sweep's series
-    scans: dict[str, Scan]  # of the factors that a forecast shows
-    runs: dict[str, dict[str, Trajectory]]  # by factor and path, at its scan's layer
+    clouds: dict[str, Clouds]
+    scans: dict[str, Scan]
+    runs: dict[str, dict[str, Trajectory]]
 
     @property
     def summary(self) -> pd.DataFrame:
         """Each parameter at the layer that its probe chose, and the layers that can write it."""
-        shown = ["layer", "probe_r2", "order", "quadrant"]
-        summary = self.table[self.table["chosen"]].set_index(["factor", "parameter"])[shown]
-        if self.scans:
-            summary["writable_at"] = [self._writable(name) for name, _ in summary.index]
-        return summary
+        chosen = self.table[self.table["chosen"]].set_index(["factor", "parameter"])
+        summary = chosen[["layer", "probe_r2", "order", "quadrant"]]
+        if not self.scans:
+            return summary
+        return summary.assign(writable_at=[self._writable_at(factor) for factor, _ in chosen.index])
 
-    def _writable(self, factor: str) -> str:
-        rows = self.table[(self.table["factor"] == factor) & (self.table["verdict"] == "writable")]
-        layers = ", ".join(map(str, rows["layer"].unique()))
-        return layers or ("none" if factor in self.scans else "untested")
-
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """A plotly figure of the scores by layer."""
         from manifold_steer.forecasting.factor_figures import by_layer
 
         return by_layer(self.table)
 
     def save(self, path: str | Path) -> Path:
-        """Write a page (.html), or the table (.csv, .json)."""
+        """Write the results.
+
+        Args:
+            path: An .html file for a page, or a .csv or .json file for the table.
+
+        Returns:
+            The path that was written.
+
+        Example:
+            >>> found.save("sweep.html")
+        """
         from manifold_steer.forecasting.pages import save_survey
 
         return save_survey(self, Path(path))
 
     def __repr__(self) -> str:
         return self.summary.to_string(float_format="{:.2f}".format, na_rep="–")
+
+    def _writable_at(self, factor: str) -> str:
+        if factor not in self.scans:
+            return "untested"
+        rows = self.table[self.table["factor"] == factor]
+        layers = rows[rows["verdict"] == "writable"]["layer"].unique()
+        return ", ".join(str(layer) for layer in layers) or "none"
 
 
 def sweep(
@@ -82,23 +107,27 @@ def sweep(
     """Score the geometry and a linear probe of each factor, at each layer of a time-series model.
 
     Args:
-        model: a forecaster, or any module that takes series.
-        factors: "phase", "frequency", "slope" or "torus", which suit forecasts; a parameter of
-            `signals`, or two joined by "+"; or a `Sweep`. A dict gives them names.
-        steer: whether to also `scan` and steer each factor that the model's forecast shows.
-        layers: blocks, counted from 0, and "embed". By default all.
-        length, steps, noise: of the sweeps that are given by name.
-        samples: how many random series each probe gets.
-        collapse_below: as in `score`.
-        seed: of the series.
+        model: A forecaster, or any module that takes series.
+        factors: One or several, each "phase", "frequency", "slope" or "torus", which suit
+            forecasts; a parameter of `ms.signals`, or two joined by "+"; or a `Sweep`. A dict
+            gives them names.
+        steer: Whether to also scan and steer each factor that the model's forecast shows.
+        layers: Blocks, counted from 0, and "embed". By default all.
+        length: The number of samples in each series, for factors that are given by name.
+        steps: The number of points along each axis of those factors' sweeps.
+        samples: How many random series each probe gets.
+        noise: The standard deviation of white noise on those factors' series.
+        collapse_below: The relative spread at which a layer counts as one point, as in `ms.score`.
+        seed: Fixes all series.
 
     Returns:
-        A table with a row for each factor and layer, and a page to save.
+        A survey, whose `.table` has a row for each factor and layer. It can be saved as a page.
 
     Example:
         >>> ms.sweep("amazon/chronos-bolt-tiny", ["phase"]).save("sweep.html")
     """
-    instrument = Instrument(  # this comes first, so that a bad name loads no model
+    # This comes first, so that a misspelt factor is refused before a model is loaded.
+    instrument = Instrument(
         factors,
         layers=layers,
         length=length,
@@ -110,35 +139,58 @@ def sweep(
     )
     adapter = wrap(model)
     table, clouds = instrument.measure(adapter)
-    # A scan picks the first good layer, and a write to the embedding only swaps the input.
-    layers = sorted(table["layer"].unique().tolist(), key=lambda layer: isinstance(layer, str))
-    scans, runs = {}, {}
-    for name, factor in instrument.sweeps.items():
-        if steer and _shows(adapter, factor):
-            scans[name] = scan(adapter, instrument.sweep(name, **_NOISY), layers=layers, seed=seed)
-            runs[name] = _runs(adapter, scans[name], instrument.seed)
+    scans = _scans(adapter, instrument, table["layer"].unique().tolist()) if steer else {}
+    runs = {name: _example_runs(adapter, found, seed) for name, found in scans.items()}
     if scans:
-        verdicts = pd.concat({name: s.table for name, s in scans.items()}, names=["factor"])
+        verdicts = pd.concat({name: found.table for name, found in scans.items()}, names=["factor"])
         table = table.join(verdicts, on=["factor", "layer"])
-    return Survey(table, adapter.name, instrument, clouds, scans, runs)
+    return Survey(
+        table=table,
+        model=adapter.name,
+        instrument=instrument,
+        clouds=clouds,
+        scans=scans,
+        runs=runs,
+    )
 
 
-def _shows(adapter: Adapter, sweep: Sweep) -> bool:
-    """Whether the model forecasts, and a readout can estimate this factor from a forecast."""
-    readout = adapter.readout((), sweep.about)
+def _scans(adapter: Adapter, instrument: Instrument, layers: list[Layer]) -> dict[str, Scan]:
+    """Scan each factor that the model's forecast shows."""
+    # A scan picks the first good layer. A write to the embedding only swaps the input, so named
+    # sites go last.
+    blocks_first = sorted(layers, key=lambda layer: isinstance(layer, str))
+    scans = {}
+    for name, clean in instrument.sweeps.items():
+        if _forecast_shows(adapter, clean):
+            # A scan judges on a repeat that it did not fit. Without noise the two would be equal.
+            noisy = instrument.sweep(name, _SCAN_VIEW, repeats=2)
+            scans[name] = scan(adapter, noisy, layers=blocks_first, seed=instrument.seed)
+    return scans
+
+
+def _forecast_shows(adapter: Adapter, factor: Sweep) -> bool:
+    """Whether the model forecasts, and its readout can estimate this factor from a forecast."""
+    readout = adapter.readout((), factor.about)
     if not isinstance(readout, ForecastReadout):
         return False
-    _, outputs = capture(adapter, adapter.encode([sweep.series[0]], ()), [], readout)
+    one_series = adapter.encode([factor.series[0]], ())
+    _, outputs = capture(adapter, one_series, [], readout)
     return "coordinates" in outputs
 
 
-def _runs(adapter: Adapter, found: Scan, seed: int) -> dict[str, Trajectory]:
+def _example_runs(adapter: Adapter, found: Scan, seed: int) -> dict[str, Trajectory]:
     """One unseen series along each path: across a line, or nearly half way round a circle."""
-    manifold = found.manifold
-    first, *others = manifold.space.coordinates[0].tolist()
-    period = manifold.space.domain.periods[0]
-    last = first + 0.48 * period if period else float(manifold.space.coordinates[:, 0].max())
-    pairs = [((first, *others), (last, *others))]
-    return compare(
-        adapter, manifold, paths=_PATHS, pairs=pairs, waypoints=_WAYPOINTS, seed=seed, prompts=1
-    ).examples
+    space = found.manifold.space
+    start, *other_axes = space.coordinates[0].tolist()
+    period = space.domain.periods[0]
+    end = start + _NEARLY_HALF_A_TURN * period if period else float(space.coordinates[:, 0].max())
+    comparison = compare(
+        adapter,
+        found.manifold,
+        paths=_PATHS,
+        pairs=[((start, *other_axes), (end, *other_axes))],
+        waypoints=_WAYPOINTS,
+        seed=seed,
+        prompts=1,
+    )
+    return comparison.examples

@@ -3,10 +3,10 @@
 import json
 import os
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,103 +15,132 @@ import torch
 from manifold_steer import limits
 from manifold_steer.files import check_suffix, replacing
 from manifold_steer.forecasting.instrument import Factors, Instrument
+from manifold_steer.geometry.points import COLLAPSE
+from manifold_steer.running.adapter import Model
 from manifold_steer.running.registry import wrap
+from manifold_steer.running.site import Layer
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+Loader = Callable[[Any], Model]
+"""From a checkpoint, such as the path of a file of weights, to its model."""
 
 _FORMAT = "manifold-steer tracking 1"
+_USUAL_FACTORS = ("linear_trend_slope", "spike_time_frac", "sine_frequency_hz")
 
 
 class Tracker:
-    """Scores by step, factor and layer. One made on an existing file takes up its run.
+    """Scores a model again and again as it trains, on the same series each time.
 
-    The file's first line holds the settings, and each later line one step.
+    The scores are kept in a file, whose first line holds the settings and each later line one
+    step. A tracker that is made on an existing file takes up its run, if the settings match.
 
     Args:
-        path: a .jsonl file.
-        factors, options: as `sweep` takes them.
-        about: facts of your own, such as a learning rate, that a resumed run must match too.
+        path: A .jsonl file.
+        factors: What to sweep, as in `ms.sweep`.
+        about: Facts of your own, such as a learning rate, that a resumed run must match too.
+        layers: Blocks, counted from 0, and "embed". By default all.
+        length: The number of samples in each series, for factors that are given by name.
+        steps: The number of points along each axis of those factors' sweeps.
+        samples: How many random series each probe gets.
+        noise: The standard deviation of white noise on those factors' series.
+        collapse_below: The relative spread at which a layer counts as one point, as in `ms.score`.
+        seed: Fixes all series.
+
+    Example:
+        >>> tracker = ms.Tracker("run.jsonl", ["linear_trend_slope"], length=64)
+        >>> tracker.record(model, step=100)
+        >>> tracker.save("run.html")
     """
 
     def __init__(
         self,
         path: str | Path,
-        factors: Factors = ("linear_trend_slope", "spike_time_frac", "sine_frequency_hz"),
+        factors: Factors = _USUAL_FACTORS,
         *,
-        about: Mapping[str, Any] | None = None,
-        **options: Any,
+        about: Mapping[str, object] | None = None,
+        layers: Sequence[Layer] | None = None,
+        length: int = 256,
+        steps: int | None = None,
+        samples: int = 1024,
+        noise: float = 0.0,
+        collapse_below: float = COLLAPSE,
+        seed: int = 0,
     ) -> None:
         self.path = Path(path).expanduser().absolute()
         check_suffix(self.path, ".jsonl")
-        self.instrument = Instrument(factors, **options)
-        own = {f"about {key}": value for key, value in (about or {}).items()}
-        settings = {"format": _FORMAT, **self.instrument.settings, **own}
+        self.instrument = Instrument(
+            factors,
+            layers=layers,
+            length=length,
+            steps=steps,
+            samples=samples,
+            noise=noise,
+            collapse_below=collapse_below,
+            seed=seed,
+        )
+        own_facts = {f"about {key}": value for key, value in (about or {}).items()}
+        settings = {"format": _FORMAT, **self.instrument.settings, **own_facts}
+        # They are compared with those in a file, so they take the form that JSON gives them.
         self.settings = json.loads(json.dumps(settings, default=str))
-        if not self.path.exists() or not self.path.stat().st_size:
+
+        if not self.path.exists() or self.path.stat().st_size == 0:
             with replacing(self.path) as temporary:
                 temporary.write_text(json.dumps(self.settings) + "\n", encoding="utf-8")
-        self._records = self._resumed()
-
-    def _resumed(self) -> dict[int, dict[str, Any]]:
-        whole, _, torn = self.path.read_bytes().rpartition(b"\n")
-        try:
-            then, *records = map(json.loads, whole.split(b"\n"))
-            by_step = {record["step"]: record for record in records}
-            if then["format"] != _FORMAT:
-                raise ValueError
-        except (ValueError, KeyError, TypeError):
-            raise ValueError(f"{self.path} is damaged, or was not written by a Tracker.") from None
-        for key in self.settings | then:
-            if then.get(key) != self.settings.get(key):
-                raise ValueError(
-                    f"{self.path} holds a run with other settings: {key} is {then.get(key)!r} "
-                    f"there, and {self.settings.get(key)!r} here. Choose another file."
-                )
-        if torn:  # the process died within a line
-            os.truncate(self.path, len(whole) + 1)
-        return by_step
+        self._records = self._read_records()
 
     @property
     def steps(self) -> list[int]:
-        """Those that are recorded."""
+        """The steps that are recorded, in rising order."""
         return sorted(self._records)
 
     @property
     def table(self) -> pd.DataFrame:
-        """The table of `sweep`, with a first column `step`."""
-        rows = [{"step": step, **row} for step in self.steps for row in self._records[step]["rows"]]
-        return pd.DataFrame([{k: np.nan if x is None else x for k, x in r.items()} for r in rows])
+        """The table that `ms.sweep` gives, with a first column `step`."""
+        rows = []
+        for step in self.steps:
+            for saved in self._records[step]["rows"]:
+                scores = {key: np.nan if value is None else value for key, value in saved.items()}
+                rows.append({"step": step, **scores})
+        return pd.DataFrame(rows)
 
-    def record(self, model: Any, step: int, *, load: Callable[[Any], Any] | None = None) -> None:
-        """Score a model and write the result, unless this step is recorded already.
+    def record(self, model: Model, step: int, *, load: Loader | None = None) -> None:
+        """Score a model and add it to the file, unless this step is there already.
 
-        The model's modes, gradients and buffers, and the global random generators, are kept.
-        With `load`, the model is `load(model)`, which is called only if it is needed.
+        The model's modes, gradients and buffers stay as they were, and so do the global random
+        generators.
+
+        Args:
+            model: A model, its name or its folder. With `load`, any checkpoint.
+            step: The step of training.
+            load: From the checkpoint to its model. It is called only if the step is new.
+
+        Example:
+            >>> tracker.record(model, step=100)
         """
         step = limits.count("step", step, 0)
         source = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         if step in self._records:
-            then = self._records[step]["source"]
-            if then and source and Path(then) != Path(source):
-                raise ValueError(f"Step {step} of {self.path} was scored on {then}, not {source}.")
+            self._check_same_source(step, source)
             return
-        with _same_randomness():
+
+        with _randomness_restored():
             table, clouds = self.instrument.measure(wrap(load(model) if load else model))
-        widths = {str(layer): h.shape[1] for layer, h in next(iter(clouds.values())).items()}
-        if self._records and (then := self._records[self.steps[0]]["widths"]) != widths:
-            raise ValueError(
-                f"{self.path} tracks a model whose layers have the widths {then}, not {widths}."
-            )
+        any_factors_clouds = next(iter(clouds.values()))
+        widths = {str(layer): points.shape[1] for layer, points in any_factors_clouds.items()}
+        self._check_same_widths(widths)
+
         rows = table.to_dict("records")
-        record = {"step": step, "source": source, "widths": widths, "rows": rows}
-        # JSON has no NaN.
-        record = json.loads(json.dumps(record), parse_constant=lambda _: None)
+        record = _with_nan_as_null({"step": step, "source": source, "widths": widths, "rows": rows})
         with self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
             file.flush()
             os.fsync(file.fileno())
         self._records[step] = record
 
-    def plot(self) -> Any:
-        """A plotly figure of order, arc spread and probe R², by step and layer."""
+    def plot(self) -> "Figure":
+        """A plotly figure of the scores by step, with a line for each layer."""
         from manifold_steer.forecasting.factor_figures import by_step
 
         if not self._records:
@@ -119,49 +148,129 @@ class Tracker:
         return by_step(self.table)
 
     def save(self, path: str | Path) -> Path:
-        """Write a page (.html), or the table (.csv, .json)."""
+        """Write the results so far.
+
+        Args:
+            path: An .html file for a page, or a .csv or .json file for the table.
+
+        Returns:
+            The path that was written.
+
+        Example:
+            >>> tracker.save("run.html")
+        """
         from manifold_steer.forecasting.pages import save_tracking
 
         return save_tracking(self, Path(path))
 
     def __repr__(self) -> str:
-        return (
-            f"Tracker({', '.join(self.instrument.sweeps)}: {len(self.steps)} steps in {self.path})"
-        )
+        names = ", ".join(self.instrument.sweeps)
+        return f"Tracker({names}: {len(self.steps)} steps in {self.path})"
+
+    def _read_records(self) -> dict[int, dict[str, Any]]:
+        whole_lines, _, unfinished_line = self.path.read_bytes().rpartition(b"\n")
+        try:
+            saved_settings, *records = [json.loads(line) for line in whole_lines.split(b"\n")]
+            by_step = {record["step"]: record for record in records}
+            is_ours = saved_settings["format"] == _FORMAT
+        except (ValueError, KeyError, TypeError):
+            is_ours = False
+        if not is_ours:
+            raise ValueError(f"{self.path} is damaged, or was not written by a Tracker.")
+
+        for key in self.settings | saved_settings:
+            saved, current = saved_settings.get(key), self.settings.get(key)
+            if saved != current:
+                raise ValueError(
+                    f"{self.path} holds a run with other settings: {key} is {saved!r} "
+                    f"there, and {current!r} here. Choose another file."
+                )
+        # A process that died while writing leaves part of a line, which the next must not continue.
+        if unfinished_line:
+            os.truncate(self.path, len(whole_lines) + 1)
+        return by_step
+
+    def _check_same_source(self, step: int, source: str | None) -> None:
+        saved = self._records[step]["source"]
+        if saved and source and Path(saved) != Path(source):
+            raise ValueError(f"Step {step} of {self.path} was scored on {saved}, not {source}.")
+
+    def _check_same_widths(self, widths: dict[str, int]) -> None:
+        if not self._records:
+            return
+        saved = self._records[self.steps[0]]["widths"]
+        if saved != widths:
+            raise ValueError(
+                f"{self.path} tracks a model whose layers have the widths {saved}, not {widths}."
+            )
 
 
 def track(
-    checkpoints: Iterable[Any] | Mapping[int, Any],
+    checkpoints: Iterable[Model] | Mapping[int, Model],
     path: str | Path,
-    *args: Any,
-    load: Callable[[Any], Any] | None = None,
-    **options: Any,
+    factors: Factors = _USUAL_FACTORS,
+    *,
+    load: Loader | None = None,
+    about: Mapping[str, object] | None = None,
+    layers: Sequence[Layer] | None = None,
+    length: int = 256,
+    steps: int | None = None,
+    samples: int = 1024,
+    noise: float = 0.0,
+    collapse_below: float = COLLAPSE,
+    seed: int = 0,
 ) -> Tracker:
-    """Score each checkpoint that the file does not have yet. Further options are `Tracker`'s.
+    """Score a run's checkpoints after training. Those that the file has already are skipped.
 
     Args:
-        checkpoints: models, names or folders, by step. A list's steps are 0, 1, 2 and so on.
-        load: from a checkpoint, such as a file of weights, to its model.
+        checkpoints: Models, names or folders, in a dict by step. A list's steps are 0, 1, 2 and so
+            on. With `load`, they can be anything.
+        path: The .jsonl file that keeps the scores.
+        factors: What to sweep, as in `ms.sweep`.
+        load: From a checkpoint, such as a file of weights, to its model.
+        about, layers, length, steps, samples, noise, collapse_below, seed: As `Tracker` takes them.
+
+    Returns:
+        The tracker, which has the table and can save a page.
+
+    Example:
+        >>> ms.track({0: "run/step-0", 500: "run/step-500"}, "run.jsonl").save("run.html")
     """
     if isinstance(checkpoints, str | os.PathLike) or not isinstance(checkpoints, Iterable):
         raise ValueError(f"checkpoints is a list, or a dict by step, not {checkpoints!r:.60}.")
-    tracker = Tracker(path, *args, **options)
-    pairs = checkpoints.items() if isinstance(checkpoints, Mapping) else enumerate(checkpoints)
-    for step, checkpoint in pairs:
+    tracker = Tracker(
+        path,
+        factors,
+        about=about,
+        layers=layers,
+        length=length,
+        steps=steps,
+        samples=samples,
+        noise=noise,
+        collapse_below=collapse_below,
+        seed=seed,
+    )
+    by_step = checkpoints.items() if isinstance(checkpoints, Mapping) else enumerate(checkpoints)
+    for step, checkpoint in by_step:
         tracker.record(checkpoint, step, load=load)
     if not tracker.steps:
         raise ValueError("There are no checkpoints.")
     return tracker
 
 
+def _with_nan_as_null(record: dict[str, Any]) -> dict[str, Any]:
+    """Python writes NaN into JSON, but other programs would refuse to read it."""
+    return json.loads(json.dumps(record), parse_constant=lambda _: None)
+
+
 @contextmanager
-def _same_randomness() -> Iterator[None]:
+def _randomness_restored() -> Iterator[None]:
     """A model may draw random numbers even in eval mode, as when it masks its input."""
-    plain, numpy = random.getstate(), np.random.get_state()
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    gpus = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
     try:
-        with torch.random.fork_rng(list(gpus)):
+        with torch.random.fork_rng(gpus):
             yield
     finally:
-        random.setstate(plain)
-        np.random.set_state(numpy)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -17,6 +17,10 @@ from manifold_steer.signals.parameters import RATE, Parameter
 _COMPONENT_STREAM, _NUISANCE_STREAM = 0, 1
 
 
+class UnknownParameter(ValueError):
+    """No component of a process has a parameter of this name."""
+
+
 def child_seed(seed: int, *path: int) -> int:
     """Hash a seed with a position, so that nearby seeds share no part of their streams."""
     return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1)[0])
@@ -73,7 +77,9 @@ class Process:
         """Look a parameter up by name, and check that this length leaves it a range."""
         if name not in self.parameters:
             choices = difflib.get_close_matches(name, self.parameters) or self.parameters
-            raise ValueError(f"Unknown parameter {name!r}. Choose from: {', '.join(choices)}.")
+            raise UnknownParameter(
+                f"Unknown parameter {name!r}. Choose from: {', '.join(choices)}."
+            )
         low, high = self.parameters[name].bounds(self.length)
         if not low < high:
             raise ValueError(

@@ -15,19 +15,24 @@ from manifold_steer.worlds.concepts import position
 from manifold_steer.worlds.film import film
 from manifold_steer.worlds.model import WorldModel
 
+_START, _END = -0.4, 0.4
+"""The film goes from near the bottom of the valley to near the flag."""
+_FILM_WAYPOINTS = 49
+
 
 def tour(model: WorldModel, path: Path, *, seed: int = 0) -> Comparison:
     """Fit the car's position, steer it along both paths, and write what the model drew."""
-    manifold = fit(model, position(seed=seed), "encoder")
+    manifold = fit(model, position(seed=seed), layer="encoder")
     pairs = far_pairs(manifold, seed=seed)
     result = compare(model, manifold, pairs=pairs, waypoints=20, prompts=3, seed=seed)
+    one_input = result.inputs[:1]
     runs = {
-        name: steer(model, manifold, result.inputs[:1], -0.4, 0.4, name, waypoints=49)
+        name: steer(model, manifold, one_input, _START, _END, path=name, waypoints=_FILM_WAYPOINTS)
         for name in ("manifold", "linear")
     }
     sections = [
         Section(
-            "What the model draws from −0.4 to 0.4",
+            f"What the model draws from {_START} to {_END}",
             [
                 "Each waypoint is written into the encoder's latent for one unseen frame. "
                 "Drag the slider to play both paths in the left column.",
