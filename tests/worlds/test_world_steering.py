@@ -246,6 +246,14 @@ def test_the_papers_behavior_peaks_where_the_latent_is_written(untrained):
     assert all(abs(a - b) >= 0.4 for a, b in worlds.far_pairs(manifold, 20))
 
 
+def test_the_pullback_sweep_takes_a_single_pair(untrained):
+    concept = worlds.position(60)
+    believing = worlds.beliefs(untrained, ms.fit(untrained, concept, "encoder", bins=12), points=5)
+    paper = ms.fit(believing, concept, "encoder", bins=12)
+    to_spline = worlds.pullback_sweep(untrained, believing, paper, alphas=(), pairs=1)["to_spline"]
+    assert to_spline["manifold", 0] < 1e-5 < to_spline["linear", 0]
+
+
 def test_the_command_refuses_a_bad_name_before_it_trains(tmp_path):
     with pytest.raises(SystemExit, match=r"must end in \.html"):
         main(["world", "--out", str(tmp_path / "world.txt")])
