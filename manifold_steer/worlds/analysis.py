@@ -4,7 +4,7 @@ pandas and the scores are slow to load, and steering needs neither, so they are 
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor
@@ -143,7 +143,10 @@ def pullback_sweep(
     real_inputs = list(zip(real.frames, real.actions, strict=True))
     real_latents = features(believing, real_inputs, ["encoder"])["encoder"]
 
-    paths: dict[str, str | Pullback] = {"linear": "linear", "manifold": "manifold"}
+    paths: dict[str, Literal["linear", "manifold"] | Pullback] = {
+        "linear": "linear",
+        "manifold": "manifold",
+    }
     for alpha in alphas:
         targets = cheapest(paper.behavior, start[:, None], end[:, None], alpha, _WAYPOINTS)
         paths[f"pullback, α = {alpha:g}"] = Pullback(targets, controls)

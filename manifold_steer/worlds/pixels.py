@@ -2,15 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Literal, get_args
 
 import torch
 from einops import rearrange
 from torch import Tensor
 
 from manifold_steer.worlds.rollouts import HIGH, LOW, empty_scene, ink, render
-
-Quantity = Literal["position", "velocity"]
 
 _SPACING = 0.005
 """A third of a pixel, so that a real car matches some place almost exactly."""
@@ -81,13 +78,13 @@ def sharpness(frames: Tensor) -> Tensor:
     return car_match(frames).amax(-1)
 
 
-def read_car(frames: Tensor, quantities: Sequence[Quantity] = ()) -> dict[str, Tensor]:
+def read_car(frames: Tensor, quantities: Sequence[str] = ()) -> dict[str, Tensor]:
     """Read what a run of predicted frames shows.
 
     Args:
         frames: `[row, step, 3, 128, 128]`.
-        quantities: What to measure. Position is read from the first frame, and velocity from the
-            first six.
+        quantities: "position", "velocity" or both. Position is read from the first frame, and
+            velocity from the first six.
 
     Returns:
         "behavior", a distribution over where the first frame has the car (and the sixth too, if
@@ -100,7 +97,7 @@ def read_car(frames: Tensor, quantities: Sequence[Quantity] = ()) -> dict[str, T
         0.02
     """
     for quantity in quantities:
-        if quantity not in get_args(Quantity):
+        if quantity not in ("position", "velocity"):
             raise ValueError(f"Frames show position and velocity, not {quantity!r}.")
     needs_velocity = "velocity" in quantities
     step_count = VELOCITY_FRAMES if needs_velocity else 1
