@@ -44,6 +44,7 @@ class ForecastReadout(Readout):
     def __init__(self, about: Mapping[str, Any], token_width: int) -> None:
         self.about = about
         self.baselines = (
+            "transport",
             "linear",
             Pooled(token_width),
             "probe",

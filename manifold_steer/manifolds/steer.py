@@ -45,7 +45,8 @@ def steer(
             "polyline", "geodesic" and "pullback", or any `Path`.
         write: how a waypoint enters an activation. "subspace" sets the manifold's components and
             keeps the rest, "full" replaces everything, and "shift" adds the step from the input's
-            own place. By default "subspace", or "shift" when writing at every token.
+            own place. "transport" adds that step too, and turns the input's offset from the
+            manifold with it. By default "subspace", or "shift" when writing at every token.
         waypoints: how many to take, both ends included.
         position: the tokens to write at, as `fit` spells them. By default the fitted ones.
         direction: round a circle: "shortest", "increasing" or "decreasing".

@@ -5,6 +5,7 @@ For an activation h, a waypoint x and the subspace V:
 - "subspace" gives h + VVᵀ(x − h), which keeps what lies outside the subspace.
 - "full" gives x.
 - "shift" gives h + x − s, where s is the input's own place on the manifold.
+- "transport" is "shift", and also turns the offset h − s as the manifold turns; see `carry.py`.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,11 +16,12 @@ import torch
 from torch import Tensor
 
 from manifold_steer.geometry.spline import Spline
+from manifold_steer.manifolds.carry import Carry
 from manifold_steer.manifolds.part import Part
 from manifold_steer.running.edits import Add, Edit, Project, Replace
 from manifold_steer.running.intervention import Intervention
 
-Write = Literal["subspace", "full", "shift"]
+Write = Literal["subspace", "full", "shift", "transport"]
 
 
 @dataclass(frozen=True)
@@ -93,10 +95,15 @@ def _shift(part: Part, to: Destination) -> Edit:
     return Add(to.points, part.subspace.basis, anchors=part.spline(to.own))
 
 
+def _transport(part: Part, to: Destination) -> Edit:
+    return Carry.of(part, to.points, to.coordinates, own=to.own)
+
+
 WRITES: dict[str, Callable[[Part, Destination], Edit]] = {
     "subspace": _subspace,
     "full": _full,
     "shift": _shift,
+    "transport": _transport,
 }
 
 PINNING = ("subspace", "full")
@@ -138,5 +145,7 @@ def edit_to(part: Part, coordinates: Tensor, write: Write, axis: int | None) -> 
     if axis is None:
         return WRITES[write](part, Destination(part.spline(coordinates), coordinates))
     inside = torch.where(torch.arange(coordinates.shape[-1]) == axis, coordinates, part.spline.low)
-    part.spline(inside)  # refuses a target outside the fitted range, before any model runs
+    points = part.spline(inside)  # refuses a target out of range, before any model runs
+    if write == "transport":
+        return Carry.of(part, points, coordinates, axis=axis)
     return AlongAxis(coordinates, part.subspace.mean, part.subspace.basis, part.spline, axis, write)

@@ -114,6 +114,13 @@ class AnyModel:
         assert run.engine == subject.engine
         assert not torch.allclose(run.outputs[:, 0], run.outputs[:, -1], atol=1e-7, rtol=1e-3)
 
+    def test_transport_stays_put_and_then_gives_the_plain_hooks_answer(self, subject, manifold):
+        x, to = subject.inputs[0], manifold.values[2]
+        run = ms.steer(subject.model, manifold, [x], None, to, write="transport", waypoints=2)
+        changes = [lambda h: h, lambda h: manifold.write(h, to, "transport")]
+        for output, change in zip(run.outputs[0], changes, strict=True):
+            self.close(subject, output, subject.hooked(x, manifold.layer, change))
+
     def test_last_site(self, subject):
         last = list(subject.sites)[-1]
         manifold = ms.fit(

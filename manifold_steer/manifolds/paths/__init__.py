@@ -9,11 +9,12 @@ from manifold_steer.manifolds.paths.geodesic import Geodesic
 from manifold_steer.manifolds.paths.linear import Linear
 from manifold_steer.manifolds.paths.polyline import Polyline
 from manifold_steer.manifolds.paths.pullback import Pullback
+from manifold_steer.manifolds.paths.transported import Transported
 
 __all__ = ["PATHS", "Path", "PathName", "Pullback", "Route", "Trip", "find_path"]
 
-PathName = Literal["manifold", "linear", "polyline", "geodesic", "pullback"]
-PATHS = (Along(), Linear(), Polyline(), Geodesic(), Pullback())
+PathName = Literal["manifold", "linear", "polyline", "geodesic", "pullback", "transport"]
+PATHS = (Along(), Linear(), Polyline(), Geodesic(), Pullback(), Transported())
 
 
 def find_path(path: str | Path, known: Iterable[Path] = PATHS) -> Path:
