@@ -9,6 +9,7 @@ from .forecasting.move import Move, move
 from .forecasting.survey import Survey, sweep
 from .forecasting.tracking import Tracker, track
 from .manifolds.fit import fit
+from .manifolds.generate import generate
 from .manifolds.manifold import Manifold
 from .manifolds.paths import Path, Pullback, Route, Trip
 from .manifolds.scan import Scan, scan
@@ -45,6 +46,7 @@ __all__ = [
     "discover",
     "features",
     "fit",
+    "generate",
     "isometry",
     "load",
     "move",

@@ -1,12 +1,20 @@
 """Sizes past which a job is refused at once."""
 
-from numbers import Integral
+import math
+from numbers import Integral, Real
 
 WAYPOINTS = 10_000
 VALUES = 4_096
 EXAMPLES = 1_000_000  # made from the templates of one file
 FILE_BYTES = 256 * 2**20
 RESULT_BYTES = 8 * 2**30
+
+
+def finite(name: str, value: object) -> float:
+    """Check an argument that may be any real number."""
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
 
 
 def count(name: str, value: object, least: int, most: int | None = None) -> int:

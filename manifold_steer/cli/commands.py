@@ -8,6 +8,7 @@ from cyclopts import App, Parameter
 
 from manifold_steer.cli.compare import compare
 from manifold_steer.cli.fit import fit
+from manifold_steer.cli.generate import generate
 from manifold_steer.cli.scan import scan
 from manifold_steer.cli.sweep import sweep
 from manifold_steer.cli.world import world
@@ -20,6 +21,7 @@ app = App(
 )
 app.command(compare)
 app.command(fit)
+app.command(generate)
 app.command(scan)
 app.command(sweep)
 app.command(world)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 BUILT_IN_CONCEPTS = (
     *("weekdays", "months", "letters", "ages", "weekday-steps"),
     *("grid", "cylinder", "torus"),
+    *("sentiment", "emotions", "seasons"),
 )
 _FILE_OPTIONS = ("text", "value", "kind", "values", "domain", "period", "axes")
 
@@ -28,7 +29,7 @@ class Job:
     Attributes:
         model: A Hugging Face name or folder.
         concept: A CSV, JSON, JSON Lines or YAML file, or one of weekdays, months, letters, ages,
-            weekday-steps, grid, cylinder and torus.
+            weekday-steps, grid, cylinder, torus, sentiment, emotions and seasons.
         device: Such as cpu or cuda:0. By default the GPU, if there is one.
         remote: Run the model on NDIF.
         text: The file's column of prompts or texts, if it is not called prompt or text.

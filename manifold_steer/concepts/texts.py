@@ -40,11 +40,11 @@ def labelled_texts(texts: Iterable[Text], labels: Iterable[Value]) -> list[Examp
         value = plain(label) if label is not None else None
         if value is None or value != value:  # Only NaN differs from itself.
             raise ValueError(f"Text {index} has no label.")
-        examples.append((_checked_text(text, index), value))
+        examples.append((checked_text(text, index), value))
     return examples
 
 
-def _checked_text(text: object, index: int) -> Text:
+def checked_text(text: object, index: int) -> Text:
     """A string as it is, or a copy of a chat that holds only roles and contents."""
     if hasattr(text, "tolist"):  # pandas keeps a chat that it read from Parquet as an array.
         text = text.tolist()

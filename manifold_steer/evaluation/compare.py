@@ -1,7 +1,7 @@
 """The manifold against the straight line and other baselines, on inputs that the fit never saw."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,12 @@ from manifold_steer.evaluation import metrics
 from manifold_steer.evaluation.baselines import BASELINES
 from manifold_steer.evaluation.changes import Changes
 from manifold_steer.evaluation.comparison import Comparison
+from manifold_steer.evaluation.dials.compare import compare_dials
+from manifold_steer.evaluation.dials.comparison import DialComparison
+from manifold_steer.evaluation.dials.crosstalk import Crosstalk
 from manifold_steer.evaluation.pairs import Pairs, ends
 from manifold_steer.manifolds.binding import Binding, bind
+from manifold_steer.manifolds.dials.judges import JudgeSource
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.paths import PATHS, Path, Route, Trip, find_path
 from manifold_steer.manifolds.trajectory import Trajectory
@@ -27,7 +31,7 @@ from manifold_steer.running.readout import Outputs, Readout
 @torch.inference_mode(False)  # a path may need gradients
 def compare(
     model: Model,
-    manifold: Manifold,
+    manifold: Manifold | Sequence[Manifold],
     inputs: Inputs | None = None,
     *,
     paths: Sequence[str | Path] | str | Path | None = None,
@@ -38,8 +42,15 @@ def compare(
     prompts: int | None = None,
     axis: int | str | None = None,
     position: Position = None,
-) -> Comparison:
+    judge: JudgeSource | Sequence[JudgeSource] | None = None,
+    samples: int | None = None,
+    generation: Mapping[str, Any] | None = None,
+) -> Comparison | DialComparison | Crosstalk:
     """Score the manifold against the straight line and other baselines. It never refits.
+
+    A manifold of texts is scored by generating and judging. Its `inputs` are prompts, and its
+    `paths` are "manifold", "linear", "vector", "prompt" and "unsteered". For a list of two such
+    manifolds, the result is how much each disturbs the other.
 
     Args:
         model: the one that the manifold was fitted on, in any form that `fit` takes.
@@ -56,6 +67,10 @@ def compare(
         prompts: how many held-out inputs to use. By default 16, and 4 on a forecaster.
         axis: on a surface, sample only pairs that move along this one.
         position: the tokens to write at, as `fit` spells them. By default the fitted ones.
+        judge: for a manifold of texts, as in `generate`, or a list with one for each of two
+            manifolds. By default a sentence encoder that is fitted on the concept's own texts.
+        samples: for a manifold of texts, how many to write for each prompt and value. By default 4.
+        generation: for a manifold of texts, options for the model's `generate`.
 
     Returns:
         A verdict, a table of scores with their intervals, and a page to save.
@@ -65,6 +80,21 @@ def compare(
         >>> print(result.verdict)
         >>> result.save("months.html")
     """
+    if isinstance(manifold, Sequence) or getattr(manifold, "dial", None):
+        unused = {"pairs": pairs, "waypoints": waypoints, "write": write, "prompts": prompts}
+        _refuse(unused | {"axis": axis, "position": position}, "is not for a manifold of texts")
+        return compare_dials(
+            model,
+            manifold,
+            inputs,
+            paths=paths,
+            judge=judge,
+            samples=samples,
+            generation=generation,
+            seed=seed,
+        )
+    unused = {"judge": judge, "samples": samples, "generation": generation}
+    _refuse(unused, "is for a manifold of texts")
     binding = bind(model, manifold, position)
     effort = binding.readout.effort
     rows = _rows(paths, binding.readout)
@@ -105,6 +135,12 @@ def compare(
         pairs=torch.stack([start, end], dim=1),
         seed=seed,
     )
+
+
+def _refuse(options: Mapping[str, object], reason: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"{name}= {reason}.")
 
 
 def _rows(paths: Sequence[str | Path] | str | Path | None, readout: Readout) -> dict[str, Path]:

@@ -22,6 +22,11 @@ class Binding:
 
     def runner(self, inputs: Inputs, *, costly_measures: bool = False) -> Runner:
         """Inputs made ready to be steered."""
+        if self.manifold.dial:
+            raise ValueError(
+                "A manifold of texts shows in what a model writes, and not in its next answer. "
+                "Use ms.generate or ms.steering."
+            )
         listed = self.adapter.split(inputs)
         if any(isinstance(x, str) for x in listed):
             self.verify_tokens()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.values import Position
+from manifold_steer.manifolds.dials.fitting import fit_dial
 from manifold_steer.manifolds.fitting import FitOptions, Fitting
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.scan import scan_layers
@@ -22,6 +23,8 @@ def fit(
     bins: int | Sequence[int] | None = None,
     smoothing: float | None = None,
     angles: bool = False,
+    fluency: float | None = None,
+    chat: bool | None = None,
 ) -> Manifold:
     """Fit a concept's shape in a model, on every example that is not held out.
 
@@ -30,6 +33,7 @@ def fit(
         concept: the labelled examples, such as `ms.concepts.months()`.
         layer: the block whose output is fitted, counted from 0, or a name such as "embed". With
             a list, the manifold is fitted and written at each. By default `scan` picks one.
+            For a concept of texts, the default is the middle layers that show it well.
         rank: the most principal components to keep at each site.
         position: the token to read: an index, a word such as "[[May]]", or "marked" for the word
             that each prompt has in double brackets. "+1" is the answer's first token, and "all"
@@ -42,6 +46,10 @@ def fit(
             and it is chosen from the data for continuous ones.
         angles: whether to place a circle's values at their angles in the first two components,
             as the paper does, and not at even steps.
+        fluency: for a concept of texts, the ratio of steered to unsteered perplexity that no
+            value's strength should pass. By default 1.3.
+        chat: for a concept of texts, whether it will steer replies to a user's messages. By
+            default that is whether the model has a chat template.
 
     Returns:
         The manifold, which `steer`, `steering` and `compare` take.
@@ -54,6 +62,10 @@ def fit(
     options = FitOptions(
         rank=rank, position=position, bins=bins, smoothing=smoothing, angles=angles
     )
+    if isinstance(concept, Concept) and concept.kind == "texts":
+        return fit_dial(wrap(model), concept, layer, options, fluency=fluency, chat=chat)
+    if fluency is not None or chat is not None:
+        raise ValueError("fluency and chat are for a concept of texts: see Concept.from_texts.")
     fitting = Fitting(wrap(model), concept, options)
     if layer is None:
         return scan_layers(fitting).manifold

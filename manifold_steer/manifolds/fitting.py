@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +25,7 @@ from manifold_steer.manifolds.statistics import Sample, Statistics
 from manifold_steer.manifolds.task import Task
 from manifold_steer.progress import progress
 from manifold_steer.running import scope
-from manifold_steer.running.adapter import Adapter, Captured
+from manifold_steer.running.adapter import Adapter, Captured, Item
 from manifold_steer.running.capturing import capture, capture_batches, encode
 from manifold_steer.running.intervention import surrounding
 from manifold_steer.running.processes import Share
@@ -69,7 +70,16 @@ class Fitting:
         if self.positions and all(answer_token(x) for x in self.positions):
             raise ValueError(f"Give a token of the prompt too, as in {[-1, *self.positions]}.")
         inputs = [example for example, _ in self.concept.examples]
-        self.items = encode(adapter, inputs, self.sites(adapter.layers[:1]))
+        self.items = self.encoded(inputs)
+
+    def encoded(self, inputs: list[Any]) -> list[Item]:
+        """The examples as the model takes them."""
+        if self.concept.kind == "texts":
+            raise ValueError(
+                "This call reads a model's next answer, and a concept of texts has none. "
+                "`ms.fit` chooses the layers for one by itself."
+            )
+        return encode(self.adapter, inputs, self.sites(self.adapter.layers[:1]))
 
     def sites(self, layers: Sequence[Layer]) -> list[Site]:
         """A site for each of these layers and each position, in the order in which they run."""

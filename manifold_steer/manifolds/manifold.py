@@ -17,6 +17,7 @@ from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.stacked import StackedSubspace, stacked
 from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.manifolds import part, writes
+from manifold_steer.manifolds.dial import Dial
 from manifold_steer.manifolds.part import Part
 from manifold_steer.manifolds.provenance import Provenance
 from manifold_steer.manifolds.task import Task
@@ -50,6 +51,7 @@ class Manifold:
         held_out, held_out_groups: the examples that `compare` scores, and their templates.
         provenance: which model it belongs to.
         tuning: what `tune` did, if this came from it.
+        dial: for a concept of texts, the offsets that it writes.
     """
 
     name: str
@@ -64,6 +66,7 @@ class Manifold:
     held_out_groups: tuple[int, ...]
     provenance: Provenance | None
     tuning: dict[str, Any] | None = None
+    dial: Dial | None = None
 
     @property
     def values(self) -> list[Value]:
@@ -105,6 +108,37 @@ class Manifold:
             torch.Size([2, 768])
         """
         return self.subspace.lift(self.spline(self.space.coordinates_of(where))).float()
+
+    def offsets(self, to: Place) -> dict[Layer, Tensor]:
+        """What a manifold of texts adds to every token, to write at a place.
+
+        Args:
+            to: a value or a coordinate, or a list of them.
+
+        Returns:
+            By layer, the vector `[width]` that is added to that block's output. For a list, it is
+            `[place, width]`.
+
+        Example:
+            >>> stars.offsets(4)[6].shape
+            torch.Size([768])
+        """
+        offsets = self.offset_spline(self.within_bins(self.space.coordinates_of(to))).float()
+        return {x.site.layer: offsets[..., x.columns] for x in self.parts()}
+
+    @cached_property
+    def offset_spline(self) -> Spline:
+        """From coordinates to those offsets, with the layers side by side."""
+        if self.dial is None:
+            raise ValueError(f"{self.name!r} is not a manifold of texts, so it has no offsets.")
+        return self.spline.through(self.dial.offsets)
+
+    def within_bins(self, coordinates: Tensor) -> Tensor:
+        """A bin's node lies at its mean, so take a coordinate in an outermost bin to that node."""
+        if self.space.cell is None:
+            return coordinates
+        clamped = self.spline.clamp(coordinates)
+        return torch.where((coordinates - clamped).abs() <= self.space.cell, clamped, coordinates)
 
     def locate(self, activations: Tensor | ArrayLike) -> Tensor:
         """Find the nearest place on the manifold to each of some activations.
@@ -151,6 +185,11 @@ class Manifold:
             raise ValueError(
                 f"write takes one site's activations, and this manifold has layers {self.layers} "
                 f"at position {self.position!r}. Name one with layer=, or use ms.steering."
+            )
+        if self.dial:
+            offsets = self.offsets(to)[parts[0].site.layer].to(activations)
+            return activations + offsets.reshape(
+                -1, *[1] * (activations.ndim - 2), offsets.shape[-1]
             )
         index = self.space.axis(axis)
         write = writes.chosen_write(write, [])

@@ -16,6 +16,7 @@ from manifold_steer.geometry.behavior import Behavior
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Subspace
+from manifold_steer.manifolds.dial import Dial
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.provenance import Provenance
 from manifold_steer.manifolds.task import Task
@@ -66,6 +67,7 @@ def to_document(manifold: Manifold) -> Document:
         ],
         "model": manifold.provenance and _provenance(manifold.provenance),
         "tuning": manifold.tuning,
+        "dial": manifold.dial and manifold.dial.to_document(),
     }
 
 
@@ -103,6 +105,7 @@ def from_document(document: Document) -> Manifold:
         held_out_groups=tuple(x["group"] for x in document["held_out"]),
         provenance=document["model"] and _read_provenance(document["model"]),
         tuning=document["tuning"],
+        dial=Dial.from_document(document["dial"]) if document.get("dial") else None,
     )
 
 

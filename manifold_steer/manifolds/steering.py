@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from manifold_steer import limits
 from manifold_steer.concepts.values import Position
 from manifold_steer.manifolds.binding import Binding, bind
+from manifold_steer.manifolds.dials.offsets import adding
 from manifold_steer.manifolds.joint import joint_edit
 from manifold_steer.manifolds.manifold import Manifold, Place
 from manifold_steer.manifolds.part import Part
@@ -27,6 +29,7 @@ def steering(
     model: Model,
     manifold: Manifold | Sequence[Manifold],
     to: Place | Sequence[Place],
+    strength: float = 1.0,
     *,
     write: Write | None = None,
     positions: Position = None,
@@ -43,7 +46,9 @@ def steering(
             are written together, so that none undoes another.
         to: a value or a coordinate, or a list with one for each row of the batch. For several
             manifolds, a list with one such entry for each.
+        strength: multiplies the change that is made. 1 is the place asked for, and 0 is no change.
         write: as in `steer`. By default "subspace", or "shift" when writing at every token.
+            A manifold of texts takes none: it adds its offsets to every token.
         positions: the tokens to write at: an index among a prompt's real tokens, a word such as
             "[[May]]", "generated" for the prompt's last token and every later one, "all", or a
             list. By default those that the manifold was fitted at.
@@ -68,7 +73,7 @@ def steering(
     bindings = [bind(adapter, each, positions) for each in manifolds]
     for binding in bindings:
         binding.verify_tokens()
-    intervention = intervention_to(bindings, places, write, axis)
+    intervention = intervention_to(bindings, places, write, axis, strength)
     adapter = bindings[0].adapter
     with (
         scope.passed_to_new_threads(),
@@ -98,10 +103,16 @@ def intervention_to(
     places: Sequence[Place],
     write: Write | None = None,
     axis: int | str | None = None,
+    strength: float = 1.0,
 ) -> Intervention:
     """The edits that take each manifold to its place, or to one place for each row of a batch."""
     by_site: dict[Site, list[_Request]] = defaultdict(list)
+    strength = limits.finite("strength", strength)
+    offsets = Intervention()
     for binding, place in zip(bindings, places, strict=True):
+        if binding.manifold.dial:
+            offsets += _offsets_at(binding, place, write, axis, strength)
+            continue
         index = binding.manifold.space.axis(axis)
         targets = binding.manifold.targets(place, index)
         for part in binding.parts:
@@ -118,7 +129,25 @@ def intervention_to(
         for request, own_write in zip(requests, chosen, strict=True):
             edit = edit_to(request.part, request.targets, own_write, request.axis)
             writes.append((site, _within_answer(edit, request)))
-    return Intervention(writes)
+    if strength != 1:
+        writes = [(site, _scaled(edit, strength)) for site, edit in writes]
+    return offsets + Intervention(writes)
+
+
+def _offsets_at(
+    binding: Binding, place: Place, write: Write | None, axis: int | str | None, strength: float
+) -> Intervention:
+    """The edits of a manifold of texts."""
+    if write is not None or axis is not None:
+        raise ValueError("A manifold of texts adds its offsets, so it takes no write or axis.")
+    manifold = binding.manifold
+    offsets = manifold.offset_spline(manifold.within_bins(manifold.targets(place)))
+    return adding(binding.parts, strength * offsets)
+
+
+def _scaled(edit: Edit, strength: float) -> Edit:
+    shares = torch.ones(1, dtype=torch.float64) if edit.strength is None else edit.strength
+    return replace(edit, strength=strength * shares)
 
 
 def _within_answer(edit: Edit, request: _Request) -> Edit:

@@ -20,6 +20,7 @@ from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.manifolds import writes
 from manifold_steer.manifolds.binding import Binding, bind
+from manifold_steer.manifolds.dials.tuning import tune_dial
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.writes import Destination
 from manifold_steer.progress import progress
@@ -33,6 +34,7 @@ _PLACES = 10  # that each of them is steered to
 _MAX_BATCHES = 8
 _VALIDATION_INPUTS = 16
 _VALIDATION_PLACES = 48
+_STEPS = 50
 _FOLDS = 16
 _LEARNING_RATE = 0.03  # Adam's first step, in units of the manifold's radius
 _MAX_EXTRA_CONTROLS = 200
@@ -42,10 +44,11 @@ _MAX_EXTRA_CONTROLS = 200
 def tune(
     model: Model,
     manifold: Manifold,
-    inputs: Inputs | Concept,
+    inputs: Inputs | Concept | None = None,
     *,
     penalties: Sequence[float] = (0.3, 0.1, 0.03),
-    steps: int = 50,
+    steps: int | None = None,
+    fluency: float | None = None,
     seed: int = 0,
 ) -> Manifold:
     """Adjust a manifold by gradient descent, so that its writes give more natural outputs.
@@ -53,13 +56,18 @@ def tune(
     A quarter of the templates are kept aside, and on those the result is never worse than the
     manifold that was given. The model's weights do not change.
 
+    A manifold of texts is adjusted for the likelihood of each text at its own value, and then
+    its strengths are set again.
+
     Args:
         model: the one that the manifold was fitted on. It must run locally.
         manifold: from `fit` or `load`.
         inputs: prompts of several templates, or a concept. Held-out inputs are never used.
+            A manifold of texts needs none, as it keeps its own.
         penalties: on the squared move from the fitted spline. They are tried from the largest
             down, for as long as that helps.
-        steps: of Adam, for each penalty.
+        steps: of Adam, for each penalty. By default 50, and one pass over a concept of texts.
+        fluency: for a manifold of texts, as in `fit`. By default 1.2.
         seed: chooses the batches and the places that they are steered to.
 
     Returns:
@@ -68,7 +76,11 @@ def tune(
     Example:
         >>> tuned = ms.tune("gpt2", months, ms.concepts.months())
     """
-    steps = limits.count("steps", steps, 1)
+    if getattr(manifold, "dial", None):
+        return tune_dial(bind(model, manifold), inputs, steps=steps, fluency=fluency, seed=seed)
+    if inputs is None or fluency is not None:
+        raise ValueError("Only a manifold of texts is tuned with no inputs, or with a fluency.")
+    steps = limits.count("steps", _STEPS if steps is None else steps, 1)
     if not penalties or not all(0 <= penalty < math.inf for penalty in penalties):
         raise ValueError(f"penalties must list numbers of 0 or more, not {penalties!r}.")
     validation, *batches = _batches(bind(model, manifold), inputs, seed)

@@ -32,6 +32,13 @@ def save(
     return path
 
 
+def save_table(table: pd.DataFrame, path: Path) -> Path:
+    """Write a table's columns, without its index, as a CSV file."""
+    with replacing(path) as temporary:
+        _without_formulas(table).to_csv(temporary, index=False)
+    return path
+
+
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return table.reset_index().to_dict("records")
 

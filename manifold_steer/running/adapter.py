@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
@@ -14,6 +14,9 @@ from manifold_steer.running.batches import default_memory
 from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.readout import Outputs, Readout
 from manifold_steer.running.site import Layer, Positions, Site
+
+if TYPE_CHECKING:
+    from manifold_steer.running.language import Language
 
 Inputs = str | Tensor | Iterable[Any]
 """One input or several: texts, token ids, series, or whatever else the model takes."""
@@ -136,6 +139,10 @@ class Adapter(ABC):
     def readout(self, answers: Sequence[str], about: Mapping[str, Any]) -> Readout:
         """What to read for a concept that has these answers, and these settings."""
         return Readout()
+
+    def language(self) -> "Language":
+        """How the model writes and scores text, for `generate` and for concepts of texts."""
+        raise ValueError(f"{self.name} is not a language model, so it writes no text.")
 
     def usual_positions(self, readout: Readout) -> Positions:
         """The tokens that `fit` reads by default."""

@@ -1,7 +1,7 @@
 """What differs between the libraries that run a causal language model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -30,6 +30,7 @@ class Backend(ABC):
         takes_layouts: whether `forward` may be given a layout.
         takes_continuations: whether its cache may be a `Continuation`.
         row_axis: the axis of a block's own output that holds the rows.
+        generates_with_padding: whether `generate` takes a batch that is padded on the left.
     """
 
     module: nn.Module
@@ -43,6 +44,7 @@ class Backend(ABC):
     takes_layouts = True
     takes_continuations = True
     row_axis = 0
+    generates_with_padding = True
 
     @abstractmethod
     def forward(self, ids: Tensor, layout: Layout | None, cache: Any) -> Tensor:
@@ -63,6 +65,17 @@ class Backend(ABC):
     @abstractmethod
     def watch(self, writer: Writer) -> AbstractContextManager[None]:
         """Tell the writer of each forward call and each generation that the user makes."""
+
+    @abstractmethod
+    def generate(self, ids: Tensor, mask: Tensor, options: Mapping[str, Any]) -> Tensor:
+        """Prompts `[row, token]`, and after them what the library's own `generate` adds."""
+
+    def end_tokens(self, options: Mapping[str, Any]) -> set[int]:
+        """The ids that end a generation which has these options."""
+        settings = getattr(self.module, "generation_config", None)
+        usual = getattr(settings, "eos_token_id", None)
+        ends = options.get("eos_token_id", self.tokenizer.eos_token_id if usual is None else usual)
+        return set() if ends is None else set(torch.as_tensor(ends).flatten().tolist())
 
     def tokenise(self, texts: list[str]) -> list[list[int]]:
         """The ids that this library would make."""

@@ -17,6 +17,7 @@ from manifold_steer.running import check
 from manifold_steer.running.adapter import Adapter, Captured, Extent, Inputs, Item, Prepare
 from manifold_steer.running.batches import in_batches
 from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.language import Language
 from manifold_steer.running.readout import NextAnswer, Outputs, Readout
 from manifold_steer.running.site import Positions, Site, answer_token
 from manifold_steer_adapters import hooks
@@ -28,6 +29,7 @@ from manifold_steer_adapters.language.layout import Tails
 from manifold_steer_adapters.language.prompts import Prompts, real_ids
 from manifold_steer_adapters.language.sites import Recording, writing
 from manifold_steer_adapters.language.ways import Ways, grouped, wants_side_effects
+from manifold_steer_adapters.language.writing import CausalLanguage
 from manifold_steer_adapters.stacking import in_input_order
 
 
@@ -73,6 +75,9 @@ class CausalLM(Adapter):
 
     def readout(self, answers: Sequence[str], about: Mapping[str, Any]) -> Readout:
         return NextAnswer(tuple(answers))
+
+    def language(self) -> Language:
+        return CausalLanguage(self)
 
     def answer_length(self, answer: str) -> int:
         return len(self.prompts.spell(f" {answer.strip()}"))

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from importlib import import_module
@@ -21,6 +21,7 @@ from manifold_steer_adapters.language.causal import CausalLM
 from manifold_steer_adapters.language.continuation import Continuation
 from manifold_steer_adapters.language.generation import Call, Generation, Writer
 from manifold_steer_adapters.language.layout import Layout
+from manifold_steer_adapters.language.nucleus import with_quick_nucleus
 
 _STATE_NAMES = ("past_key_values", "cache_params", "state")  # what models call their cache
 
@@ -152,6 +153,16 @@ class HuggingFace(Backend):
         if not (types := getattr(self.config, "layer_types", None)):
             return additive(window)
         return {x: additive(window if x == "sliding_attention" else None) for x in set(types)}
+
+    def generate(self, ids: Tensor, mask: Tensor, options: Mapping[str, Any]) -> Tensor:
+        device = ids.device if self.embedding.is_meta else self.embedding.device
+        # A row that has finished is filled with an end token, at which the caller cuts it.
+        filling = {"pad_token_id": min(self.end_tokens(options), default=0)}
+        return self.module.generate(
+            input_ids=ids.to(device),
+            attention_mask=mask.to(device),
+            **(with_quick_nucleus(options) | filling),
+        )
 
     def new_cache(self, rows: int) -> Any:
         return DynamicCache()  # given no config, it keeps every key of a sliding layer too

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -63,6 +63,7 @@ class Bridge(HuggingFace):
 
 class Hooked(Backend):
     module: Any
+    generates_with_padding = False
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.module = model
@@ -108,6 +109,11 @@ class Hooked(Backend):
         if model.cfg.positional_embedding_type == "standard":
             return residual + model.hook_pos_embed(model.W_pos[positions])
         return residual
+
+    def generate(self, ids: Tensor, mask: Tensor, options: Mapping[str, Any]) -> Tensor:
+        settings = {"verbose": False, "eos_token_id": sorted(self.end_tokens(options)), **options}
+        with hooks.wrapping(self.module.unembed, "forward", self._unembed):
+            return self.module.generate(ids.to(self.embedding.device), **settings)
 
     def _unembed(self, original: Callable[..., Tensor], final: Tensor) -> Tensor:
         """The head's own forward copies its whole matrix on each call."""

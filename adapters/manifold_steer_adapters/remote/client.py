@@ -14,6 +14,7 @@ import torch
 from manifold_steer import limits
 from manifold_steer.running.adapter import Captured, Item, Prepare
 from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.language import Language
 from manifold_steer.running.readout import Outputs, Readout, joined
 from manifold_steer.running.runner import Engine, Runner
 from manifold_steer.running.site import Site
@@ -21,6 +22,7 @@ from manifold_steer_adapters.language import huggingface
 from manifold_steer_adapters.language.causal import CausalLM
 from manifold_steer_adapters.remote import jobs
 from manifold_steer_adapters.remote.request import ModelRefused, request
+from manifold_steer_adapters.remote.writing import RemoteLanguage
 
 _FLOAT_BYTES = 4
 
@@ -103,6 +105,9 @@ class Remote(CausalLM):
     def describe(self) -> dict[str, str]:
         """The server chooses the dtype, and serves a checkpoint's weights as they are."""
         return super().describe() | {"dtype": "remote", "weights": "raw"}
+
+    def language(self) -> Language:
+        return RemoteLanguage(self)
 
     def replays(self) -> Mapping[str, Prepare]:
         return {}

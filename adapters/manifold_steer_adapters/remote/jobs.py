@@ -41,14 +41,14 @@ def capture(
     model: Any, plan: Plan, items: Sequence[Item], sites: Sequence[Site], readout: Readout | None
 ) -> tuple[list[Tensor], Outputs]:
     with torch.no_grad():
-        return capturing.capture(_adapter(model, plan), items, sites, readout)
+        return capturing.capture(relayed(model, plan), items, sites, readout)
 
 
 def run(
     model: Any, plan: Plan, items: Sequence[Item], intervention: Intervention, readout: Readout
 ) -> Outputs:
     with torch.no_grad():
-        outputs = _adapter(model, plan).run(items, intervention, readout)
+        outputs = relayed(model, plan).run(items, intervention, readout)
     return {name: x.cpu() for name, x in outputs.items()}
 
 
@@ -64,11 +64,11 @@ def run_all(
     """Each intervention's outputs, and why the hook gave them if it did."""
     # Every redrawing of a progress bar would reach the client as a line of its log.
     with torch.no_grad(), redirect_stderr(io.StringIO()):
-        runner = Runner(_adapter(model, plan), items, sites, readout)
+        runner = Runner(relayed(model, plan), items, sites, readout)
         return runner.run_all(interventions, drop), runner.hook_reason
 
 
-def _adapter(model: Any, plan: Plan) -> CausalLM:
+def relayed(model: Any, plan: Plan) -> CausalLM:
     adapter = CausalLM(HuggingFace(Relay(model, plan), model.tokenizer, layers="blocks"))
     adapter.memory = plan.memory
     return adapter

@@ -1,0 +1,1 @@
+"""Concepts of texts: fitting a dial, sizing it, tuning it, and generating with it."""
