@@ -26,20 +26,6 @@ class Call:
     cached: int | None = 0  # how many slots its cache holds; None if that is not known
 
 
-@dataclass
-class Generation:
-    """One call of `generate`. What it does not say of its prompt, its first forward call does."""
-
-    prompts: int | None = None  # beams and samples repeat each of them in neighbouring rows
-    length: int | None = None
-    ids: Tensor | None = None
-    mask: Tensor | None = None
-    is_own_step: bool = True  # False while the model runs on something else, as for guidance
-    prepares_steps: bool = False  # whether the backend can tell those calls apart
-    prompt: "_Prompt | None" = None
-    seen: int = 0  # how many slots had run when the last step ended
-
-
 @dataclass(frozen=True)
 class _Prompt:
     """A batch of prompts. Positions count each row's real tokens, cached ones included."""
@@ -59,6 +45,20 @@ class _Prompt:
             positions: rearrange(selection.mask(places), pattern, repeat=self.repeats)
             for positions, selection in self.selections.items()
         }
+
+
+@dataclass
+class Generation:
+    """One call of `generate`. What it does not say of its prompt, its first forward call does."""
+
+    prompts: int | None = None  # beams and samples repeat each of them in neighbouring rows
+    length: int | None = None
+    ids: Tensor | None = None
+    mask: Tensor | None = None
+    is_own_step: bool = True  # False while the model runs on something else, as for guidance
+    prepares_steps: bool = False  # whether the backend can tell those calls apart
+    prompt: _Prompt | None = None
+    seen: int = 0  # how many slots had run when the last step ended
 
 
 @dataclass
