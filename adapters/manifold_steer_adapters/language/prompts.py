@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeGuard
 
+from manifold_steer.concepts.texts import Chat, is_message
 from manifold_steer.running.adapter import Item
 from manifold_steer.running.site import WORD, Positions, Selection
 
@@ -30,23 +31,45 @@ class Prompts:
     context: int | None
 
     def encode(self, inputs: Sequence[Any], positions: Positions) -> list[Item]:
-        """Each input is text or token ids."""
+        """Each input is text, a chat or token ids."""
         is_marked = "marked" in positions
+        prompts = [self.rendered(x) if is_chat(x) else x for x in inputs]
         if is_marked:
-            _check_marks(inputs)
-        texts = [WORD.sub(r"\1", x) if is_marked else x for x in inputs if isinstance(x, str)]
-        tokenised = iter(self.ids(texts))
-        given = iter(self._unpadded([_as_ids(x) for x in inputs if not isinstance(x, str)]))
+            _check_marks(prompts)
+
+        def unmarked(text: str) -> str:
+            return WORD.sub(r"\1", text) if is_marked else text
+
+        tokenised = iter(self.ids([unmarked(x) for x in inputs if isinstance(x, str)]))
+        given = iter(self._unpadded([_as_ids(x) for x in prompts if not isinstance(x, str)]))
         items = []
-        for index, prompt in enumerate(inputs):
-            ids = next(tokenised if isinstance(prompt, str) else given)
+        for index, prompt in enumerate(prompts):
+            is_templated = is_chat(inputs[index])
+            if is_templated:  # A template writes its own special tokens.
+                ids = self.plain_ids(unmarked(prompt))
+            else:
+                ids = next(tokenised if isinstance(prompt, str) else given)
             self._check(prompt, ids, index)
             words = self.find_words(ids, positions, index)
             if is_marked:
-                words["marked"] = self._marked_token(prompt, ids)
+                words["marked"] = self._marked_token(prompt, ids, is_templated)
             items.append(Item(ids, len(ids), words))
         selection(positions, items)  # refuses a position that some prompt does not have
         return items
+
+    def rendered(self, chat: Chat) -> str:
+        """A chat as text that ends where the model goes on: in a new reply, or in an open one."""
+        if not getattr(self.tokenizer, "chat_template", None):
+            raise ValueError(
+                "This model's tokenizer has no chat template, so its prompts are texts to continue."
+            )
+        is_open = chat[-1]["role"] == "assistant"
+        return self.tokenizer.apply_chat_template(
+            list(chat),
+            tokenize=False,
+            add_generation_prompt=not is_open,
+            continue_final_message=is_open,
+        )
 
     def ids(self, texts: list[str]) -> list[Tokens]:
         """As `tokenise`, but with one start token where a chat template has written it already."""
@@ -60,8 +83,8 @@ class Prompts:
 
     def spell(self, text: str) -> Tokens:
         """The tokens of text in mid-sentence, without any space that a tokenizer adds itself."""
-        both, before = self._plain_ids(f"={text}"), self._equals_sign
-        return both[len(before) :] if both[: len(before)] == before else self._plain_ids(text)
+        both, before = self.plain_ids(f"={text}"), self._equals_sign
+        return both[len(before) :] if both[: len(before)] == before else self.plain_ids(text)
 
     def text(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
@@ -87,9 +110,14 @@ class Prompts:
             range(len(ids)), True, key=lambda last: self.text(ids[: last + 1]).startswith(head)
         )
 
-    def _marked_token(self, prompt: str, ids: Tokens) -> int:
+    def _marked_token(self, prompt: str, ids: Tokens, is_templated: bool) -> int:
         (mark,) = WORD.finditer(prompt)
-        (head,) = self.ids([prompt[: mark.start()] + mark[1]])
+        up_to_word = prompt[: mark.start()] + mark[1]
+        if is_templated:
+            head = self.plain_ids(up_to_word)
+        else:
+            (head,) = self.ids([up_to_word])
+            head = head[: len(head) - self._closing_tokens]
         last = min(len(head), len(ids)) - 1
         while last and ids[:last] != head[:last]:  # the word has merged with what follows it
             last -= 1
@@ -121,12 +149,24 @@ class Prompts:
                 rows, sample = [row[::-1] for row in rows], sample[::-1]
         return rows
 
-    def _plain_ids(self, text: str) -> Tokens:
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+    def plain_ids(self, text: str) -> Tokens:
+        """The ids of a text, with no special token added."""
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    @cached_property
+    def _closing_tokens(self) -> int:
+        """How many special tokens the tokenizer puts after a text, such as BERT's [SEP]."""
+        (sample,), own = self.ids(["a"]), self.plain_ids("a")
+        return sample[::-1].index(own[-1]) if own[-1] in sample else 0
 
     @cached_property
     def _equals_sign(self) -> Tokens:
-        return self._plain_ids("=")
+        return self.plain_ids("=")
+
+
+def is_chat(prompt: Any) -> TypeGuard[Chat]:
+    """Whether a prompt is a list of messages."""
+    return isinstance(prompt, list | tuple) and bool(prompt) and all(map(is_message, prompt))
 
 
 def selection(positions: Positions, items: Sequence[Item]) -> Selection:
@@ -173,4 +213,7 @@ def _as_ids(given: Any) -> Tokens:
         row = given.squeeze(0) if getattr(given, "ndim", 1) == 2 else given
         return tuple(operator.index(token) for token in _as_list(row))
     except (TypeError, ValueError):
-        raise ValueError(f"A language model takes text or token ids, not {given!r:.60}.") from None
+        raise ValueError(
+            f"A language model takes text or token ids, not {given!r:.60}. A chat is a list of "
+            'messages, each with a "role" and its "content" as text.'
+        ) from None

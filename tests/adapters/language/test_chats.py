@@ -1,0 +1,44 @@
+import copy
+
+import pytest
+import small
+import torch
+
+import manifold_steer as ms
+
+TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant:{% endif %}"
+)
+QUESTION = [{"role": "user", "content": "Today is Monday. And then?"}]
+
+
+@pytest.fixture(scope="module")
+def chatty(tiny):
+    tokenizer = copy.deepcopy(small.tokenizer())
+    tokenizer.chat_template = TEMPLATE
+    return ms.wrap(tiny.model, tokenizer)
+
+
+def test_a_chat_has_the_tokens_of_its_template(chatty):
+    expected = chatty.tokenizer.apply_chat_template(
+        QUESTION, add_generation_prompt=True, return_dict=True
+    )["input_ids"]
+    assert chatty.tokens([QUESTION, "Today is"]) == [expected, chatty.tokenizer.encode("Today is")]
+
+
+def test_a_reply_that_has_begun_is_continued(chatty):
+    (ids,) = chatty.tokens([[*QUESTION, {"role": "assistant", "content": "Tomorrow is"}]])
+    assert chatty.tokenizer.decode(ids).endswith("assistant: Tomorrow is")
+
+
+def test_a_word_is_marked_in_a_chat(chatty, days):
+    marked = [{"role": "user", "content": "Today is [[Monday]]. And then?"}]
+    by_mark = ms.steer(chatty, days, [marked], 0, 2, waypoints=2, position="marked")
+    by_word = ms.steer(chatty, days, [QUESTION], 0, 2, waypoints=2, position="[[Monday]]")
+    assert torch.equal(by_mark.probs, by_word.probs)
+
+
+def test_a_chat_needs_a_template(tiny, days):
+    with pytest.raises(ValueError, match="no chat template"):
+        ms.steer(tiny, days, [QUESTION], 0, 2)
