@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from manifold_steer.report.page import Page
 def save(
     path: Path,
     *,
-    table: pd.DataFrame,
+    table: pd.DataFrame | Callable[[], pd.DataFrame],
     facts: Callable[[], dict[str, Any]],
     page: Callable[[], Page],
 ) -> Path:
@@ -22,11 +23,13 @@ def save(
     suffix = check_suffix(path, ".html", ".json", ".csv")
     if suffix == ".html":
         return page().write(path)
+    if callable(table):
+        table = table()
     with replacing(path) as temporary:
         if suffix == ".csv":
-            _without_formulas(table.reset_index()).to_csv(temporary, index=False)
+            _without_formulas(_with_index(table)).to_csv(temporary, index=False)
         else:
-            content = json.dumps({**facts(), "table": table}, default=_records)
+            content = json.dumps({**facts(), "table": table}, default=_plain)
             strict = json.loads(content, parse_constant=lambda _: None)  # JSON has no NaN
             temporary.write_text(json.dumps(strict, indent=2), encoding="utf-8")
     return path
@@ -39,8 +42,21 @@ def save_table(table: pd.DataFrame, path: Path) -> Path:
     return path
 
 
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    return table.reset_index().to_dict("records")
+def _plain(value: Any) -> Any:
+    """What JSON has no form for: a table becomes its rows, and a date its text."""
+    if isinstance(value, pd.DataFrame):
+        return _with_index(value).to_dict("records")
+    if value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, date):
+        return value.isoformat()
+    raise TypeError(f"A {type(value).__name__} cannot be written as JSON.")
+
+
+def _with_index(table: pd.DataFrame) -> pd.DataFrame:
+    """The index becomes columns, unless it only numbers the rows."""
+    is_numbering = table.index.name is None and pd.api.types.is_integer_dtype(table.index)
+    return table.reset_index(drop=is_numbering)
 
 
 def _without_formulas(table: pd.DataFrame) -> pd.DataFrame:

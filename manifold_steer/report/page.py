@@ -33,13 +33,14 @@ class Page:
     def write(self, path: Path) -> Path:
         source = (files(__package__) / "page.html").read_text("utf-8")
         template = jinja2.Environment(autoescape=True).from_string(source)
-        html = template.render(page=self, render=_render, plotly=Markup(get_plotlyjs()))
+        html = template.render(page=self, render=render, plotly=Markup(get_plotlyjs()))
         with replacing(path) as temporary:
             temporary.write_text(html, encoding="utf-8")
         return path
 
 
-def _render(part: Part) -> Markup:
+def render(part: Part) -> Markup:
+    """A part as HTML. A figure needs plotly's script on the page."""
     if isinstance(part, Markup):
         return part
     if isinstance(part, str):
