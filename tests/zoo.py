@@ -13,6 +13,7 @@ from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 ARCHITECTURES = sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+IS_VERSION_5 = int(transformers.__version__.split(".")[0]) >= 5
 DEPTH, WIDTH, HEADS, HEAD_WIDTH, WINDOW = 4, 32, 4, 8, 6
 VOCABULARY = 640
 MOST_PARAMETERS = 5_000_000

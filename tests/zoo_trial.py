@@ -90,7 +90,7 @@ def hooked(model, block_name, manifold, prompts, job):
         for column, written in enumerate(job.values):
             log_probs = {}
             for answer, value in enumerate(job.values):
-                for tokens in _spellings(value):
+                for tokens in spellings(value):
                     text = (*prompt, *tokens[:-1])
                     if text not in log_probs:
                         from_end = job.position - len(tokens) + 1
@@ -102,7 +102,7 @@ def hooked(model, block_name, manifold, prompts, job):
     return table
 
 
-def _spellings(value):
+def spellings(value):
     """With a space and without. Where the usual spelling is one token, only such ones count."""
     encode = small.tokenizer().encode
     texts = dict.fromkeys([f" {value}", value, f" {value.lower()}", value.lower()])

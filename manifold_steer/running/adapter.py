@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -189,6 +189,10 @@ class Adapter(ABC):
     def cost(self, item: Item, readout: Readout | None) -> int:
         """Bytes of working memory for one whole pass over an item."""
         return 2**22
+
+    def float32_kernels(self) -> AbstractContextManager[None]:
+        """A context in which kernels that take only half precision have stand-ins, for a check."""
+        return nullcontext()
 
     def extra_rounding(self) -> AbstractContextManager[None] | None:
         """A context in which each activation carries one more rounding error of its dtype."""

@@ -54,6 +54,7 @@ class Trial:
     readout: Readout
     items: Sequence[Item]
     intervention: Intervention
+    tries_first_waypoint: bool = True
 
     def replayed(self, intervention: Intervention) -> Outputs:
         with attempt():
@@ -90,8 +91,9 @@ def verify_replay(trial: Trial, outputs: Outputs | None = None, shares_rows: boo
     """
     adapter, readout, intervention = trial.adapter, trial.readout, trial.intervention
     # A model that counts slots where it should count positions errs most at the last waypoint.
-    # A user's hook on the last slot spoils all but that one, so the first is tried too.
-    cases = {(row, intervention.waypoints - 1) for row in range(len(trial.items))} | {(0, 0)}
+    cases = {(row, intervention.waypoints - 1) for row in range(len(trial.items))}
+    if trial.tries_first_waypoint:  # A user's hook on the last slot spoils all but the last.
+        cases.add((0, 0))
     rows = [row for row, _ in sorted(cases)]
     waypoints = [waypoint for _, waypoint in sorted(cases)]
 
@@ -186,7 +188,7 @@ def _agree_in_float32(
     """Compare a half-precision model in float32 arithmetic. False if it cannot run in that."""
     if not widening.can_widen(adapter.module):
         return False
-    with widening.in_float32():
+    with widening.in_float32(), adapter.float32_kernels():
         figures = None
         # Some kernels take only half precision, and a weight's wider copy may not fit in memory.
         with suppress(Exception):

@@ -92,6 +92,7 @@ class Way:
             trial,
             items=[longer, *items] if factor else [longer] * len(items),
             intervention=trial.intervention.part(rows),
+            tries_first_waypoint=False,  # It has passed, and length does not bear on it.
         )
         wider = self._adapter.extent(trial.items, self._sites)
         if not wider.covers(extent) or self._record.known_failure(wider):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -88,6 +88,10 @@ class Backend(ABC):
     def regime(self, length: int) -> Hashable:
         """Texts whose lengths differ in this would change each other's results in one batch."""
         return None
+
+    def float32_kernels(self) -> AbstractContextManager[None]:
+        """See `Adapter.float32_kernels`."""
+        return nullcontext()
 
     def has_gradients(self) -> bool:
         """Whether every part of the model passes a gradient back."""

@@ -126,6 +126,9 @@ class CausalLM(Adapter):
         tree = self.tree(readout)
         return len(tree.leaves) * item.size * self._token_cost + len(tree.nodes) * self._logit_cost
 
+    def float32_kernels(self) -> AbstractContextManager[None]:
+        return self.backend.float32_kernels()
+
     def extra_rounding(self) -> AbstractContextManager[None]:
         return hooks.jittered(self.backend.layers)
 

@@ -15,7 +15,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 
 from manifold_steer.running.check import ShortcutFailed
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.language import architecture
+from manifold_steer_adapters.language import architecture, flash
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.causal import CausalLM
 from manifold_steer_adapters.language.continuation import Continuation
@@ -65,7 +65,8 @@ class HuggingFace(Backend):
         self.embedding = model.get_input_embeddings().weight
         self.tokenizer = tokenizer or _own_tokenizer(model.config.name_or_path, len(self.embedding))
         self.head = model.get_output_embeddings()
-        self.context = getattr(self.config, "max_position_embeddings", None)
+        context = getattr(self.config, "max_position_embeddings", None) or 0
+        self.context = context if context > 0 else None
         self._rotary_switch = architecture.rotary_switch(self.config)
         self._parameters = architecture.parameter_names(type(architecture.unwrapped(model)))
         # A stand-in for a remote model cannot hand over what its blocks pass to each other.
@@ -95,6 +96,9 @@ class HuggingFace(Backend):
         if self._rotary_switch is None:
             return None
         return length + architecture.virtual_tokens(self.module) > self._rotary_switch
+
+    def float32_kernels(self) -> AbstractContextManager[None]:
+        return flash.standing_in()
 
     def has_gradients(self) -> bool:
         return architecture.has_gradients(self.module)
