@@ -65,7 +65,7 @@ def _imports(name: str) -> list[str]:
     # Inside our own functions are only the imports of plots and files, which no server needs.
     statements = tree.body if name.startswith("manifold_steer") else ast.walk(tree)
     found = (x for statement in statements for x in _imported(statement, package))
-    return [x for x in found if x in _files()]
+    return [x for x in found if x in _files() and not x.startswith("einops.layers")]
 
 
 def _imported(statement: ast.AST, package: str) -> Iterator[str]:
