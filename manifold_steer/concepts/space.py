@@ -42,6 +42,7 @@ class Space:
     continuous: bool  # whether the values are measured numbers, and not a list of labels
     axes: tuple[str, ...] = ()  # the names of the axes, if they have any
     cell: Tensor | None = None  # [axis]: the size of a bin, if the labels were binned
+    extent: Tensor | None = None  # [2, axis]: the least and the greatest label, if they were
 
     @classmethod
     def discrete(
@@ -100,7 +101,8 @@ class Space:
         nodes = anchors + offset_sums / members[:, None]
 
         values = tuple(_as_value(node) for node in nodes.tolist())
-        space = cls(values, nodes, domain, continuous=True, cell=cell_size)
+        extent = None if cell_size is None else torch.stack([labels.amin(0), labels.amax(0)])
+        space = cls(values, nodes, domain, continuous=True, cell=cell_size, extent=extent)
         return space.checked(), node_of_example
 
     def checked(self) -> "Space":

@@ -11,7 +11,9 @@ from manifold_steer import limits
 from manifold_steer.concepts.sampling import sample_across_groups, template_groups
 from manifold_steer.concepts.values import Position
 from manifold_steer.evaluation import metrics
+from manifold_steer.evaluation.arrivals import landings
 from manifold_steer.evaluation.baselines import BASELINES
+from manifold_steer.evaluation.baselines.unsteered import Unsteered
 from manifold_steer.evaluation.changes import Changes
 from manifold_steer.evaluation.comparison import Comparison
 from manifold_steer.evaluation.dials.compare import compare_dials
@@ -26,6 +28,9 @@ from manifold_steer.manifolds.trajectory import Trajectory
 from manifold_steer.manifolds.writes import PINNING, Write, chosen_write
 from manifold_steer.running.adapter import Inputs, Model
 from manifold_steer.running.readout import Outputs, Readout
+
+# If the model cannot do the task, no amount of steering changes the verdict.
+_BRIEF_PAIRS, _BRIEF_INPUTS = 6, 4
 
 
 @torch.inference_mode(False)  # a path may need gradients
@@ -47,6 +52,8 @@ def compare(
     generation: Mapping[str, Any] | None = None,
 ) -> Comparison | DialComparison | Crosstalk:
     """Score the manifold against the straight line and other baselines. It never refits.
+
+    If the fit found that the model cannot do the task, the defaults are 6 pairs and 4 inputs.
 
     A manifold of texts is scored by generating and judging. Its `inputs` are prompts, and its
     `paths` are "manifold", "linear", "vector", "prompt" and "unsteered". For a list of two such
@@ -73,7 +80,7 @@ def compare(
         generation: for a manifold of texts, options for the model's `generate`.
 
     Returns:
-        A verdict, a table of scores with their intervals, and a page to save.
+        The findings and their verdict, a table of scores with their intervals, and a page to save.
 
     Example:
         >>> result = ms.compare("gpt2", months, pairs=6)
@@ -97,6 +104,8 @@ def compare(
     _refuse(unused, "is for a manifold of texts")
     binding = bind(model, manifold, position)
     effort = binding.readout.effort
+    if manifold.task.shortfall:
+        effort = replace(effort, pairs=_BRIEF_PAIRS, inputs=_BRIEF_INPUTS)
     rows = _rows(paths, binding.readout)
     listed, groups = _inputs(binding, inputs, effort.inputs if prompts is None else prompts, seed)
     pairs = effort.pairs if pairs is None else pairs
@@ -115,7 +124,9 @@ def compare(
         seed=seed,
     )
     routes = [path.route(trip) for path in rows.values()]
-    results = trip.follow(routes, drop=[] if runner.readout.keeps_outputs else ["outputs"])
+    drop = [] if runner.readout.keeps_outputs else ["outputs"]
+    # The findings need the unsteered outputs, whether or not the table shows them.
+    *results, unsteered = trip.follow([*routes, Unsteered().route(trip)], drop=drop)
     changes = Changes(trip) if runner.readout.tracks_changes else None
 
     scores, examples = {}, {}
@@ -134,6 +145,8 @@ def compare(
         groups=groups,
         pairs=torch.stack([start, end], dim=1),
         seed=seed,
+        unsteered=metrics.unsteered_scores(manifold, unsteered, trip.coordinates),
+        landings=landings(trip),
     )
 
 

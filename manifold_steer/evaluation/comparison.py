@@ -10,13 +10,14 @@ from torch import Tensor
 
 from manifold_steer.evaluation import changes, metrics
 from manifold_steer.evaluation.bootstrap import Bootstrap
+from manifold_steer.evaluation.findings import Finding, claims_geometry, to_frame, to_text, verdict
 from manifold_steer.evaluation.isometry import Isometry, isometry
-from manifold_steer.evaluation.order import Order, order
+from manifold_steer.evaluation.judging import Judging
+from manifold_steer.evaluation.layout import Layout
+from manifold_steer.evaluation.order import Order, against_shuffles
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.paths import Path as SteeringPath
 from manifold_steer.manifolds.trajectory import Trajectory
-
-_FEWEST_PAIRS = 5  # below this a bootstrap's interval is far too narrow
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +33,8 @@ class Comparison:
         inputs, groups: the inputs that were scored, and the template of each.
         pairs: the ends, `[pair, start and end, axis]`.
         seed: of the resampling and the shuffles.
+        unsteered: by score, the errors with no write, even if that is not one of the rows.
+        landings: by row, `[input, value]`: whether a write landed on each left-out value.
     """
 
     manifold: Manifold
@@ -43,6 +46,8 @@ class Comparison:
     groups: list[int]
     pairs: Tensor
     seed: int
+    unsteered: dict[str, Tensor]
+    landings: dict[str, Tensor] | None
 
     @cached_property
     def _bootstrap(self) -> Bootstrap:
@@ -104,56 +109,47 @@ class Comparison:
 
     @cached_property
     def order(self) -> Order:
-        return order(self.manifold, self.seed)
+        """The test behind the finding "order"."""
+        return against_shuffles(Layout.of(self.manifold), self.seed)
 
     @cached_property
     def isometry(self) -> Isometry:
         return isometry(self.manifold, seed=self.seed)
 
+    @cached_property
+    def found(self) -> list[Finding]:
+        """The findings, as objects."""
+        return Judging(
+            manifold=self.manifold,
+            scores=self.scores | {"unsteered": self.unsteered},
+            judged_by=self.judged_by,
+            landings=self.landings,
+            inputs=self.inputs,
+            groups=self.groups,
+            seed=self.seed,
+        ).all_findings()
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        """A row for each claim: "task", "steers", "curve", "order", "shape" and "unseen".
+
+        Its `status` is "holds", "fails" or "untested", its `figure` is the size of the effect, and
+        its `sentence` says both in words. docs/findings.md describes each test.
+        """
+        return to_frame(self.found)
+
     @property
     def claims_geometry(self) -> bool:
-        return self._judgement[0]
+        """Whether the first five findings all hold."""
+        return claims_geometry(self.found)
 
     @property
     def verdict(self) -> str:
-        """One sentence."""
-        return self._judgement[1]
-
-    @cached_property
-    def _judgement(self) -> tuple[bool, str]:
-        task, tests, no = self.manifold.task, self.tests, "so this is no evidence of geometry."
-        if not task.beats_chance:
-            return False, (
-                f"The model does not do this task ({task.accuracy:.0%} right, where chance is "
-                f"{task.chance:.0%}), {no}"
-            )
-        if "linear" not in tests.index:
-            return False, "No verdict: that takes both the manifold and the linear path."
-        ours, line = self.table.loc[["manifold", "linear"], self.judged_by]
-        figures = f"({self.judged_by.replace('_', ' ')} {ours:.3g} against {line:.3g})"
-        if len(self.pairs) < _FEWEST_PAIRS:
-            return (
-                False,
-                f"No verdict: {len(self.pairs)} pairs are too few for a test {figures}.",
-            )
-        if tests.loc["linear", "high"] < 0:
-            return False, f"The straight line beat the manifold {figures}, {no}"
-        if not tests.loc["linear", "low"] > 0:
-            return False, f"The manifold did not clearly beat the straight line {figures}, {no}"
-        beat = f"The manifold beat the straight line {figures}"
-        if "shuffled" not in tests.index:
-            return False, f"{beat}, but a claim of geometry also takes the shuffled path."
-        if not tests.loc["shuffled", "low"] > 0:
-            return False, f"{beat} but not a manifold fitted to shuffled labels, {no}"
-        if self.order.p_value > 0.05:
-            return False, (
-                f"{beat}, but the order of these {len(self.manifold.values)} values fits no better "
-                f"than shuffled orders (p = {self.order.p_value:.2f}), {no}"
-            )
-        return True, (
-            f"{beat} and a shuffled fit, so at layer {self.manifold.layer} the model's outputs "
-            f"follow the geometry of {self.manifold.name}."
-        )
+        """One sentence: the claim of geometry, or the first finding that stands in its way."""
+        manifold = self.manifold
+        in_context = manifold.evidence is not None and manifold.evidence.in_context
+        subject = f"{manifold.name} at layer {manifold.layer}"
+        return verdict(self.found, subject, in_context=in_context)
 
     @property
     def setting(self) -> str:
@@ -172,7 +168,7 @@ class Comparison:
 
     def __repr__(self) -> str:
         number = "{:.3f}".format
-        lines = [self.verdict, "", self.setting]
+        lines = [self.verdict, "", to_text(self.found), "", self.setting]
         if str(self.manifold.task):
             lines.append(f"Unsteered: {self.manifold.task}")
         lines += ["", self.table[self.names].to_string(float_format=number, index_names=False)]

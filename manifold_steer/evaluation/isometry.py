@@ -14,7 +14,8 @@ from torch import Tensor
 
 from manifold_steer import limits
 from manifold_steer.concepts.values import Value
-from manifold_steer.evaluation.order import Order, order
+from manifold_steer.evaluation.layout import Layout
+from manifold_steer.evaluation.order import Order, against_shuffles
 from manifold_steer.geometry import paths
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.scaling import classical_scaling
@@ -144,7 +145,7 @@ def isometry(
     )
     return Isometry(
         table=table,
-        order=order(manifold, seed),
+        order=against_shuffles(Layout.of(manifold), seed),
         anchors=[space.values[index] for index in chosen.tolist()],
         distances=distances,
     )

@@ -1,6 +1,6 @@
 """Centroids beside their declared coordinates: all that the tests of order and shape look at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from manifold_steer.geometry.domain import Domain
+from manifold_steer.manifolds.manifold import Manifold
 
 Array = NDArray[np.float64]
 
@@ -56,6 +57,31 @@ class Layout:
     sets: Tensor | None = None
     cues: Literal["removed", "context", "unknown"] = "removed"
     ordered: bool = True
+
+    @classmethod
+    def of(cls, manifold: Manifold) -> "Layout":
+        """The layout of the values that a manifold was fitted on."""
+        space, evidence, is_fitted = manifold.space, manifold.evidence, manifold.is_fitted
+        layout = cls(
+            points=manifold.subspace.project(manifold.centroids[is_fitted]),
+            coordinates=space.coordinates[is_fitted],
+            domain=space.domain,
+            cues="unknown",
+            ordered=not space.categorical,
+        )
+        if evidence is None:
+            return layout
+
+        def fitted_rows(rows: Tensor | None) -> Tensor | None:
+            return None if rows is None else rows[is_fitted]
+
+        return replace(
+            layout,
+            noise=fitted_rows(evidence.noise),
+            cue_free_points=fitted_rows(evidence.cue_free_points),
+            sets=fitted_rows(evidence.sets),
+            cues="context" if evidence.in_context else "removed",
+        )
 
     @property
     def is_thinned(self) -> bool:

@@ -17,6 +17,7 @@ MEANINGS = {
     "drift": "the same on the axis that was held",
     "on_track": "share of waypoints within a step of the command, for ends 3 or more apart",
     "visited": "share of the values on the way that the output reaches, for the same ends",
+    "wrong_answer": "share of waypoints whose top answer is not right for the commanded value",
     "concept_mass": "probability on the concept's words",
     "distance": "from the written activation to the manifold, where the examples' spread is 1",
 }
@@ -36,8 +37,35 @@ def scores(manifold: Manifold, outputs: Outputs, commanded: Tensor) -> dict[str,
         found |= _naturalness(manifold.behavior, outputs["behavior"], commanded)
     found |= _position_scores(manifold.space, manifold.expressed(outputs), commanded)
     if (probabilities := manifold.task.probabilities(outputs["behavior"])) is not None:
+        if not manifold.task.names_values:
+            found["wrong_answer"] = _wrong_answers(manifold, probabilities, commanded)
         found["concept_mass"] = probabilities.sum(dim=-1).double().mean(dim=-1)
     return found | {name: x.double().mean(dim=-1) for name, x in measures(outputs).items()}
+
+
+def unsteered_scores(manifold: Manifold, outputs: Outputs, commanded: Tensor) -> dict[str, Tensor]:
+    """The errors `[input, pair]` of outputs that are the same at every waypoint.
+
+    They equal those of `scores`, but each input's output is located only once.
+    """
+    behavior = manifold.behavior
+    once = {name: x[:, :1, :1] for name, x in outputs.items()}
+    reached = manifold.expressed(once).expand(-1, *commanded.shape)
+    found = _position_scores(manifold.space, reached, commanded)
+    if behavior.is_distribution or "coordinates" not in outputs:
+        targets = behavior(commanded)
+        tracking = torch.stack([behavior.divergence(own, targets) for own in once["behavior"]])
+        found["tracking_error"] = tracking.mean(dim=-1)
+    probabilities = manifold.task.probabilities(outputs["behavior"])
+    if probabilities is not None and not manifold.task.names_values:
+        found["wrong_answer"] = _wrong_answers(manifold, probabilities, commanded)
+    return found
+
+
+def _wrong_answers(manifold: Manifold, probabilities: Tensor, commanded: Tensor) -> Tensor:
+    """`[input, pair]`. Between two values, the answers of the nearer one are right."""
+    is_right = manifold.task.right[manifold.space.nearest(commanded), probabilities.argmax(dim=-1)]
+    return 1 - is_right.double().mean(dim=-1)
 
 
 def _naturalness(behavior: Behavior, outputs: Tensor, commanded: Tensor) -> dict[str, Tensor]:

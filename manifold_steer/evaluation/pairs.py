@@ -8,8 +8,11 @@ from torch import Tensor
 from manifold_steer import limits
 from manifold_steer.concepts.space import Space
 from manifold_steer.concepts.values import Value
+from manifold_steer.manifolds.support import check_supported, is_supported
 
 Pairs = int | Sequence[tuple[Value, Value]]
+
+_SPARE = 8  # times as many pairs are drawn, since a moved end may lie far from every example
 
 
 def ends(space: Space, pairs: Pairs, axis: int | None, seed: int) -> tuple[Tensor, Tensor]:
@@ -27,6 +30,7 @@ def _listed(space: Space, pairs: Sequence[tuple[Value, Value]]) -> tuple[Tensor,
     for pair, distance in zip(pairs, space.domain.distance(starts, stops), strict=True):
         if distance == 0:
             raise ValueError(f"The pair {pair!r} goes nowhere.")
+    check_supported(space, torch.cat([starts, stops]))
     return starts, stops
 
 
@@ -45,5 +49,6 @@ def _sampled(space: Space, count: int, axis: int | None, seed: int) -> tuple[Ten
         stops = torch.where(torch.arange(axes) == (drawn if axis is None else axis), stops, starts)
         is_usable = (starts != stops).any(dim=1)
     candidates = is_usable.nonzero()[:, 0]
-    chosen = candidates[torch.randperm(len(candidates), generator=generator)[:count]].sort().values
+    tried = candidates[torch.randperm(len(candidates), generator=generator)[: _SPARE * count]]
+    chosen = tried[is_supported(space, stops[tried])][:count].sort().values
     return starts[chosen], stops[chosen]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manifold_steer.evaluation.layout import Array, Layout, Panel, axis_gaps, centred
-from manifold_steer.evaluation.shuffles import LEVEL, Order, against_shuffles
+from manifold_steer.evaluation.order import LEVEL, Order, against_shuffles
 from manifold_steer.geometry.domain import Domain
 
 # One fit is clearly better than another if it lowers the squared error by this many times the

@@ -36,6 +36,8 @@ class Spline:
         knots: Distinct coordinates in any order, `[knot, axis]`.
         controls: The point that the spline passes through at each knot, `[knot, dim]`.
         scale: On a surface, the length that counts as one unit along each axis, `[axis]`.
+        extent: Further coordinates `[place, axis]` that the range takes in. A knot at the mean of
+            a bin stands for labels on both sides of it.
 
     Attributes:
         closed: Whether each axis is a circle, `[axis]`.
@@ -44,7 +46,12 @@ class Spline:
     """
 
     def __init__(
-        self, domain: Domain, knots: Tensor, controls: Tensor, scale: Tensor | None = None
+        self,
+        domain: Domain,
+        knots: Tensor,
+        controls: Tensor,
+        scale: Tensor | None = None,
+        extent: Tensor | None = None,
     ) -> None:
         self.domain = domain
         self.knots = on_host(knots)
@@ -61,8 +68,9 @@ class Spline:
 
         periods = self.knots.new_tensor([period or 0.0 for period in domain.periods])
         self.closed = periods > 0
-        self.low = self.knots.amin(0)
-        self.high = torch.where(self.closed, self.low + periods, self.knots.amax(0))
+        covered = self.knots if extent is None else torch.cat([self.knots, on_host(extent)])
+        self.low = torch.where(self.closed, self.knots.amin(0), covered.amin(0))
+        self.high = torch.where(self.closed, self.low + periods, covered.amax(0))
 
     def through(self, controls: Tensor) -> "Spline":
         """The spline through other controls `[knot, dim]` at the same knots."""

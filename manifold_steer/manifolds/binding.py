@@ -53,5 +53,6 @@ def bind(model: Model, manifold: Manifold, position: Position = None) -> Binding
     if origin := manifold.provenance:
         adapter = adapter.as_fitted(origin.facts, origin.example)
         provenance.verify(origin, adapter)
-    readout = adapter.readout(manifold.task.answers, manifold.task.about)
+    answers = manifold.task.answers
+    readout = adapter.readout(answers, manifold.task.about).answers_first(answers)
     return Binding(adapter, manifold, parts, readout)

@@ -1,5 +1,6 @@
 """From a concept's examples to a manifold: stream the statistics, then solve."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from torch import Tensor
 from manifold_steer import limits
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.space import Space
-from manifold_steer.concepts.values import Position
+from manifold_steer.concepts.values import Position, Value
 from manifold_steer.geometry.behavior import Behavior
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.kernels import smooth
@@ -19,10 +20,12 @@ from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.stacked import stacked
 from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.manifolds import provenance
+from manifold_steer.manifolds.design import Design
+from manifold_steer.manifolds.leaving_out import values_left_out
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.provenance import Provenance
 from manifold_steer.manifolds.statistics import Sample, Statistics
-from manifold_steer.manifolds.task import Task
+from manifold_steer.manifolds.task import Task, check_labels_are_words
 from manifold_steer.progress import progress
 from manifold_steer.running import scope
 from manifold_steer.running.adapter import Adapter, Captured, Item
@@ -41,6 +44,7 @@ class FitOptions:
     bins: int | Sequence[int] | None = None
     smoothing: float | None = None
     angles: bool = False
+    leave_out: Value | Sequence[Value] = ()
 
     def __post_init__(self) -> None:
         limits.count("rank", self.rank, 1)
@@ -63,7 +67,17 @@ class Fitting:
         self.concept = concept.for_vocabulary(adapter.is_token)
         self.space, self.nodes = self.concept.nodes(options.bins)
         self.task = Task.of(self.concept, self.space, self.nodes)
-        self.readout = adapter.readout(self.task.answers, self.task.about)
+        readout = adapter.readout(self.task.answers, self.task.about)
+        self.readout = readout.answers_first(self.task.answers)
+        check_labels_are_words(self.concept, self.space, self.readout)
+
+        is_left_out = values_left_out(self.space, options.leave_out)
+        if is_left_out.any():
+            if options.angles:
+                raise ValueError("A value that is left out has no angle, so drop angles=True.")
+            is_kept = ~is_left_out[self.nodes]
+            self.concept, self.nodes = _only(self.concept, is_kept), self.nodes[is_kept]
+        self.design = Design.of(self.concept, self.nodes, len(self.space.values))
 
         position = concept.position if options.position is None else options.position
         self.positions = parse_positions(position) or adapter.usual_positions(self.readout)
@@ -120,9 +134,11 @@ class Fitting:
         sample = Sample(size, row, {site: x[index].float() for site, x in activations.items()})
 
         nodes = self.nodes[batch.rows]
-        total = total or Statistics.empty(len(self.space.values), behavior.shape[1], sample)
-        total.add(nodes, activations, behavior)
-        total.tally += self.task.tally(batch.outputs, self.space, nodes)
+        members = self.design.members(batch.rows)
+        if total is None:
+            total = Statistics.empty(len(self.space.values), behavior.shape[1], sample, members)
+        total.add(nodes, activations, behavior, members)
+        total.tally += self.task.tally(batch.outputs, self.space, nodes, self.readout)
         total.sample = total.sample.or_shorter(sample)
         return total
 
@@ -138,45 +154,62 @@ class Fitting:
     def solve(self, statistics: Statistics, sites: Sequence[Site]) -> Manifold:
         """The manifold at some of the collected sites."""
         subspaces = tuple(statistics.scatters[site].subspace(self.options.rank) for site in sites)
-        counts = statistics.counts
-        divisors = counts.clamp_min(1)[:, None]
-        sums = torch.cat([statistics.activation_sums[site] for site in sites], dim=1)
-        centroids = sums / divisors
-        points = stacked(subspaces).project(centroids)
+        subspace, counts = stacked(subspaces), statistics.sums.counts
+        centroids = statistics.sums.at(sites).centroids()
+        points = subspace.project(centroids)
         space = _at_angles(self.space, points) if self.options.angles else self.space
-        task = self.task.with_record(statistics.tally, self.readout)
+        task = self.record(statistics)
+        evidence = self.design.evidence(statistics, sites, subspace)
 
         seen = counts > 0
-        mean_outputs = (statistics.behavior_sums / divisors)[seen]
+        spline = self._spline(space, points[seen], counts, evidence.noise)
+        if not seen.all():  # a value with no examples lies where the spline bridges it
+            centroids[~seen] = subspace.lift(spline(spline.clamp(space.coordinates[~seen])))
+
+        mean_outputs = statistics.sums.mean_behavior()[seen]
         pole = None
         if task.gives != "vector":
             mean_outputs, pole = Behavior.chart(mean_outputs)
+        output_noise = self.design.behavior_noise(statistics, is_distribution=pole is not None)
         return Manifold(
             name=self.concept.name,
             sites=tuple(sites),
             space=space,
             subspaces=subspaces,
-            spline=self._spline(space, points[seen], counts),
+            spline=spline,
             centroids=centroids.float(),
-            behavior=Behavior(self._spline(space, mean_outputs, counts), pole),
+            behavior=Behavior(self._spline(space, mean_outputs, counts, output_noise), pole),
             task=task,
             held_out=tuple(self.concept.held_out),
             held_out_groups=tuple(self.concept.held_out_groups),
             provenance=self._provenance(statistics.sample, sites, subspaces),
+            evidence=evidence,
         )
 
-    def _spline(self, space: Space, controls: Tensor, counts: Tensor) -> Spline:
-        """Through one control point for each value that has examples."""
+    def record(self, statistics: Statistics) -> Task:
+        """The task, with how well the unsteered model did it on the collected examples."""
+        sums = statistics.sums
+        task = self.task.with_record(statistics.tally, self.readout, sums.counts)
+        return task.with_suspect(sums.mean_behavior(), sums.counts, self.concept, self.readout)
+
+    def _spline(
+        self, space: Space, controls: Tensor, counts: Tensor, noise: Tensor | None
+    ) -> Spline:
+        """Through one control point for each value that has examples.
+
+        `noise` is a draw of their noise, with a row for every value.
+        """
         seen = counts > 0
         knots = space.coordinates[seen]
         unit = space.step if space.domain.ndim > 1 else torch.ones_like(space.step)
         penalty = self.options.smoothing
-        if penalty is None and not space.continuous:
+        if penalty is None and (not space.continuous or self.design.is_noiseless):
             penalty = 0
         if penalty != 0:
             domain = space.domain.scaled(unit)
-            controls = smooth(domain, knots / unit, controls, counts[seen], penalty)
-        return Spline(space.domain, knots, controls, unit)
+            noise = None if noise is None else noise[seen]
+            controls = smooth(domain, knots / unit, controls, counts[seen], penalty, noise)
+        return Spline(space.domain, knots, controls, unit, space.extent)
 
     def _provenance(
         self, sample: Sample, sites: Sequence[Site], subspaces: Sequence[Subspace]
@@ -199,6 +232,15 @@ class Fitting:
         )
         provenance.remember(origin, self.adapter)
         return origin
+
+
+def _only(concept: Concept, is_kept: Tensor) -> Concept:
+    """The concept with only some of its examples. It keeps all of its values."""
+    rows = is_kept.nonzero()[:, 0].tolist()
+    reduced = copy.copy(concept)
+    reduced.examples = [concept.examples[row] for row in rows]
+    reduced.groups = [concept.groups[row] for row in rows]
+    return reduced
 
 
 def _at_angles(space: Space, points: Tensor) -> Space:

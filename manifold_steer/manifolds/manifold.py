@@ -18,8 +18,10 @@ from manifold_steer.geometry.stacked import StackedSubspace, stacked
 from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.manifolds import part, writes
 from manifold_steer.manifolds.dial import Dial
+from manifold_steer.manifolds.evidence import Evidence
 from manifold_steer.manifolds.part import Part
 from manifold_steer.manifolds.provenance import Provenance
+from manifold_steer.manifolds.support import check_supported
 from manifold_steer.manifolds.task import Task
 from manifold_steer.manifolds.writes import Write
 from manifold_steer.running.readout import Outputs
@@ -51,6 +53,7 @@ class Manifold:
         held_out, held_out_groups: the examples that `compare` scores, and their templates.
         provenance: which model it belongs to.
         tuning: what `tune` did, if this came from it.
+        evidence: what the findings need to know of the fitted examples. Older files lack it.
         dial: for a concept of texts, the offsets that it writes.
     """
 
@@ -66,12 +69,20 @@ class Manifold:
     held_out_groups: tuple[int, ...]
     provenance: Provenance | None
     tuning: dict[str, Any] | None = None
+    evidence: Evidence | None = None
     dial: Dial | None = None
 
     @property
     def values(self) -> list[Value]:
         """The concept's values, in order."""
         return list(self.space.values)
+
+    @property
+    def is_fitted(self) -> Tensor:
+        """`[value]`: False for a value whose examples were left out of the fit."""
+        if self.evidence is None:
+            return torch.ones(len(self.space.values), dtype=torch.bool)
+        return self.evidence.counts > 0
 
     @property
     def layers(self) -> list[Layer]:
@@ -107,7 +118,9 @@ class Manifold:
             >>> months.point(["March", 2.5]).shape  # 2.5 is half way to April
             torch.Size([2, 768])
         """
-        return self.subspace.lift(self.spline(self.space.coordinates_of(where))).float()
+        coordinates = self.space.coordinates_of(where)
+        self.check_places(coordinates.reshape(-1, self.space.domain.ndim))
+        return self.subspace.lift(self.spline(coordinates)).float()
 
     def offsets(self, to: Place) -> dict[Layer, Tensor]:
         """What a manifold of texts adds to every token, to write at a place.
@@ -250,7 +263,15 @@ class Manifold:
 
     def targets(self, where: Place, axis: int | None = None) -> Tensor:
         """A place, or a list of them, as coordinates `[place, axis]`."""
-        return self.space.coordinates_of(where, axis).reshape(-1, self.space.domain.ndim)
+        coordinates = self.space.coordinates_of(where, axis).reshape(-1, self.space.domain.ndim)
+        if axis is None and self.space.domain.ndim > 1:
+            self.check_places(coordinates)
+        return coordinates
+
+    def check_places(self, coordinates: Tensor) -> None:
+        """Raise if one of the places `[place, axis]` is out of range, or far from all examples."""
+        self.spline.check_range(coordinates)
+        check_supported(self.space, coordinates)
 
     def coordinates_of(self, activations: Tensor) -> Tensor:
         """As `locate`, but always `[..., axis]`."""

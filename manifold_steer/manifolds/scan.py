@@ -11,7 +11,6 @@ from torch import Tensor
 
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.sampling import groups_to_hold_out, sample_across_groups
-from manifold_steer.concepts.space import Space
 from manifold_steer.concepts.values import Position
 from manifold_steer.geometry.subspace import NoVariance
 from manifold_steer.manifolds import writes
@@ -142,10 +141,29 @@ class _Scores(NamedTuple):
         return "readable only" if self.readability >= _PRESENT else "absent"
 
 
+def fit_at_best_layer(fitting: Fitting) -> Manifold:
+    """The manifold at the layer that a scan picks, or an error if there is none worth picking."""
+    found = scan_layers(fitting, needs_task=True)
+    manifold, best = found.manifold, found.table["steerability"].max()
+    if best < _PRESENT:
+        raise ValueError(
+            f"{found.verdict} The best steerability is {best:.2f}, and a layer needs {_PRESENT}. "
+            f"To fit there anyway, pass layer={found.layer!r}."
+        )
+    return manifold
+
+
 def scan_layers(
-    fitting: Fitting, layers: Layer | Sequence[Layer] | None = None, seed: int = 0
+    fitting: Fitting,
+    layers: Layer | Sequence[Layer] | None = None,
+    seed: int = 0,
+    *,
+    needs_task: bool = False,
 ) -> Scan:
-    """The scan of a fitting that is set up already. All layers are captured in one pass."""
+    """The scan of a fitting that is set up already. All layers are captured in one pass.
+
+    With `needs_task`, it stops before any steering if the model cannot do the task.
+    """
     adapter = fitting.adapter
     if layers is None:
         layers = range(adapter.depth) or adapter.named_layers
@@ -154,6 +172,8 @@ def scan_layers(
     fitted_rows, spare_rows = _split(fitting)
     statistics = fitting.collect(sites, fitted_rows)
     all_statistics = statistics + fitting.collect(sites, spare_rows) if spare_rows else statistics
+    if needs_task and (shortfall := fitting.record(all_statistics).shortfall):
+        raise ValueError(f"{shortfall} So no layer was chosen. To fit at one anyway, pass layer=.")
 
     candidates = spare_rows or fitted_rows  # there may be too few examples to spare any
     groups = [fitting.concept.groups[row] for row in candidates]
@@ -205,7 +225,7 @@ def _steered(
 ) -> tuple[float, float]:
     """How well outputs follow a write of the manifold, and the share of them that are on track."""
     space, parts = manifold.space, manifold.parts()
-    targets = manifold.spline.clamp(_some_values(space, seed))
+    targets = manifold.spline.clamp(_some_values(manifold, seed))
     destination = Destination(manifold.spline(targets)[None], targets[None])
     intervention = writes.intervention(parts, writes.chosen_write(None, parts), destination)
     runner = Runner.of(fitting.adapter, items[:_STEERED_EXAMPLES], manifold.sites, fitting.readout)
@@ -214,6 +234,8 @@ def _steered(
     return skill(space, reached, targets), float(on_track(space, reached, targets).mean())
 
 
-def _some_values(space: Space, seed: int) -> Tensor:
-    one_group = [0] * len(space.values)
-    return space.coordinates[sample_across_groups(one_group, _TARGETS, seed)]
+def _some_values(manifold: Manifold, seed: int) -> Tensor:
+    """Values that were left out are not among them, so they play no part in choosing a layer."""
+    fitted = manifold.space.coordinates[manifold.is_fitted]
+    one_group = [0] * len(fitted)
+    return fitted[sample_across_groups(one_group, _TARGETS, seed)]

@@ -17,6 +17,7 @@ from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.manifolds.dial import Dial
+from manifold_steer.manifolds.evidence import Evidence
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.provenance import Provenance
 from manifold_steer.manifolds.task import Task
@@ -40,6 +41,7 @@ def to_document(manifold: Manifold) -> Document:
             "continuous": space.continuous,
             "axes": list(space.axes),
             "bin_size": space.cell,
+            "extent": space.extent,
         },
         "sites": [
             _site(site) | {"mean": x.mean, "basis": x.basis, "variances": x.variances}
@@ -58,6 +60,7 @@ def to_document(manifold: Manifold) -> Document:
             "concept_mass": task.concept_mass,
             "right_mass": task.right_mass,
             "examples": task.examples,
+            "suspect": task.suspect,
         },
         "held_out": [
             {"input": example, "value": value, "group": group}
@@ -67,6 +70,7 @@ def to_document(manifold: Manifold) -> Document:
         ],
         "model": manifold.provenance and _provenance(manifold.provenance),
         "tuning": manifold.tuning,
+        "evidence": manifold.evidence and _evidence(manifold.evidence),
         "dial": manifold.dial and manifold.dial.to_document(),
     }
 
@@ -74,7 +78,7 @@ def to_document(manifold: Manifold) -> Document:
 def from_document(document: Document) -> Manifold:
     """The reverse of `to_document`."""
     concept, task, behavior = document["concept"], document["task"], document["behavior"]
-    domain = Domain(tuple(concept["periods"]))
+    domain, extent = Domain(tuple(concept["periods"])), concept.get("extent")
     return Manifold(
         name=document["name"],
         sites=tuple(_read_site(site) for site in document["sites"]),
@@ -85,11 +89,12 @@ def from_document(document: Document) -> Manifold:
             continuous=concept["continuous"],
             axes=tuple(concept["axes"]),
             cell=concept["bin_size"],
+            extent=extent,
         ),
         subspaces=tuple(Subspace(x["mean"], x["basis"], x["variances"]) for x in document["sites"]),
-        spline=_read_spline(document["spline"], domain),
+        spline=_read_spline(document["spline"], domain, extent),
         centroids=document["centroids"],
-        behavior=Behavior(_read_spline(behavior, domain), behavior["pole"]),
+        behavior=Behavior(_read_spline(behavior, domain, extent), behavior["pole"]),
         task=Task(
             answers=tuple(task["answers"]),
             right=task["right"],
@@ -100,11 +105,13 @@ def from_document(document: Document) -> Manifold:
             concept_mass=task["concept_mass"],
             right_mass=task["right_mass"],
             examples=task["examples"],
+            suspect=task.get("suspect"),
         ),
         held_out=tuple((x["input"], x["value"]) for x in document["held_out"]),
         held_out_groups=tuple(x["group"] for x in document["held_out"]),
         provenance=document["model"] and _read_provenance(document["model"]),
         tuning=document["tuning"],
+        evidence=_read_evidence(document["evidence"]) if document.get("evidence") else None,
         dial=Dial.from_document(document["dial"]) if document.get("dial") else None,
     )
 
@@ -121,8 +128,30 @@ def _spline(spline: Spline) -> Document:
     return {"knots": spline.knots, "controls": spline.controls, "scale": spline.scale}
 
 
-def _read_spline(spline: Document, domain: Domain) -> Spline:
-    return Spline(domain, spline["knots"], spline["controls"], spline["scale"])
+def _read_spline(spline: Document, domain: Domain, extent: Tensor | None) -> Spline:
+    return Spline(domain, spline["knots"], spline["controls"], spline["scale"], extent)
+
+
+def _evidence(evidence: Evidence) -> Document:
+    return {
+        "counts": evidence.counts,
+        "sets": evidence.sets,
+        "cue_free_points": evidence.cue_free_points,
+        "noise": evidence.noise,
+        "fingerprints": evidence.fingerprints,
+        "in_context": evidence.in_context,
+    }
+
+
+def _read_evidence(evidence: Document) -> Evidence:
+    return Evidence(
+        counts=evidence["counts"],
+        sets=evidence["sets"],
+        cue_free_points=evidence["cue_free_points"],
+        noise=evidence["noise"],
+        fingerprints=evidence["fingerprints"],
+        in_context=evidence["in_context"],
+    )
 
 
 def _provenance(provenance: Provenance) -> Document:

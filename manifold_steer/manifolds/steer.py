@@ -85,7 +85,9 @@ def steer(
         if own is None or axis is None:
             return given
         is_moved = torch.arange(given.shape[1]) == axis
-        return torch.where(is_moved, _for_each_input(given, count, what), own)
+        places = torch.where(is_moved, _for_each_input(given, count, what), own)
+        manifold.check_places(places)
+        return places
 
     starts, ends = place(start, "starts"), place(end, "ends")
     if len(starts) > 1 or len(ends) > 1:

@@ -10,10 +10,12 @@ from torch import Tensor
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.space import Space
 from manifold_steer.concepts.values import Value
-from manifold_steer.running.readout import Kind, Outputs, Readout
+from manifold_steer.manifolds import ability
+from manifold_steer.running.readout import Kind, NextAnswer, Outputs, Readout
 
 _SUM_TOLERANCE = 1e-2  # by which a distribution in half precision may miss 1
 _NEAR = 0.1  # an estimate within this share of an axis's range counts as right
+_GOOD_ACCURACY = 0.8  # above this, a flaw of the prompts has done no harm worth naming
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,13 @@ class Task:
         right: `[value, answer]`, whether that answer is right at that value.
         about: the concept's settings for a readout.
         gives: what kind of thing the readout gave.
-        accuracy, chance: the share of examples that the model gets right, and that a guess would.
-            None if its outputs neither name an answer nor estimate the coordinate.
+        accuracy, chance: the share of examples that the model gets right, and that the best
+            constant answer would. None if its outputs neither name an answer nor estimate the
+            coordinate.
         concept_mass: the mean probability of any answer.
         right_mass: that of the right ones. On a graph, these are the true neighbours.
         examples: how many there were.
+        suspect: a flaw of the prompts or labels that would explain a poor score, as a clause.
     """
 
     answers: tuple[str, ...]
@@ -57,6 +61,7 @@ class Task:
     concept_mass: float | None = None
     right_mass: float | None = None
     examples: int = 0
+    suspect: str | None = None
 
     @classmethod
     def of(cls, concept: Concept, space: Space, nodes: Tensor) -> "Task":
@@ -85,19 +90,20 @@ class Task:
         """The answers' probabilities `[..., answer]`, if that is what the outputs are."""
         return behavior[..., : len(self.answers)] if self.gives == "answers" else None
 
-    def tally(self, outputs: Outputs, space: Space, nodes: Tensor) -> Tally:
+    def tally(self, outputs: Outputs, space: Space, nodes: Tensor, readout: Readout) -> Tally:
         """Mark a batch of examples, whose values have the indices `nodes`."""
         behavior = outputs["behavior"].cpu().double()
         sums_to_one = (behavior.sum(dim=1) - 1).abs() <= _SUM_TOLERANCE
         is_distribution = sums_to_one & (behavior >= 0).all(dim=1) & (behavior.shape[1] > 1)
         tally = Tally(len(nodes), int(is_distribution.sum()), 0, *[math.nan] * 4)
         has_answer_columns = behavior.shape[1] - len(self.answers) in (0, 1)
+        if len(readout.labels):
+            has_answer_columns = self._is_named_by(readout)
         if has_answer_columns:
             probabilities, right = behavior[:, : len(self.answers)], self.right[nodes]
             tally = replace(
                 tally,
                 right=float(right.gather(1, probabilities.argmax(dim=1, keepdim=True)).sum()),
-                right_by_chance=float(right.double().mean(dim=1).sum()),
                 concept_mass=float(probabilities.sum()),
                 right_mass=float(probabilities[right].sum()),
             )
@@ -113,8 +119,12 @@ class Task:
             )
         return tally
 
-    def with_record(self, tally: Tally, readout: Readout) -> "Task":
-        """This task, with what the examples showed."""
+    def _is_named_by(self, readout: Readout) -> bool:
+        """Whether a readout says that its first columns are the answers."""
+        return tuple(map(str, readout.labels[: len(self.answers)])) == self.answers
+
+    def with_record(self, tally: Tally, readout: Readout, counts: Tensor) -> "Task":
+        """This task, with what the examples showed. `counts` has how many each value had."""
         gives = readout.gives or _evident_kind(tally)
         if gives == "answers" and math.isnan(tally.concept_mass):
             raise ValueError(
@@ -125,17 +135,48 @@ class Task:
         if gives == "answers":
             masses = tally.concept_mass / count, tally.right_mass / count
             task = replace(task, concept_mass=masses[0], right_mass=masses[1])
-        if gives == "answers" or tally.estimates:
-            task = replace(task, accuracy=tally.right / count, chance=tally.right_by_chance / count)
-        return task
+        if tally.estimates:
+            return replace(task, accuracy=tally.right / count, chance=tally.right_by_chance / count)
+        if math.isnan(tally.right) or gives == "distribution":
+            return task
+        best_constant = float((counts.double() @ self.right.double()).max())
+        marked = replace(task, accuracy=tally.right / count, chance=best_constant / count)
+        # Unnamed numbers may be as many as the answers by accident. They are the answers' scores,
+        # such as logits, if the highest is evidently the right one.
+        is_meant = gives == "answers" or self._is_named_by(readout) or not marked.shortfall
+        return marked if is_meant else task
+
+    def with_suspect(
+        self, mean_behavior: Tensor, counts: Tensor, concept: Concept, readout: Readout
+    ) -> "Task":
+        """This task, with any flaw that the prompts or each value's mean output show."""
+        probabilities = self.probabilities(mean_behavior)
+        if probabilities is None or self.accuracy is None:
+            return self
+        if self.names_values and (swap := ability.consistent_swap(probabilities, counts)):
+            label, answer = (self.answers[index] for index in swap)
+            if not len(readout.labels):
+                raise ValueError(
+                    f"The model's columns seem to be in another order than the values: for "
+                    f"{label!r} it picks the column of {answer!r}. Name them as the `labels` of an "
+                    "ms.Readout, or correct the examples' labels."
+                )
+            flaw = f"the labels seem misplaced: for {label!r} the model answers {answer!r}"
+            return replace(self, suspect=flaw)
+        spaced = sum(isinstance(x, str) and x.endswith(" ") for x, _ in concept.examples)
+        if self.accuracy < _GOOD_ACCURACY and spaced >= len(concept.examples) / 4:
+            flaw = "prompts end in a space, which most tokenizers count as part of the next word"
+            return replace(self, suspect=flaw)
+        return self
 
     @property
-    def beats_chance(self) -> bool:
-        """By a fifth of the way to perfect, and by three standard errors."""
+    def shortfall(self) -> str | None:
+        """A sentence on how the model fails the task. None if it does it, or nothing can tell."""
         if self.accuracy is None or self.chance is None:
-            return True
-        standard_error = math.sqrt(self.chance * (1 - self.chance) / self.examples)
-        return self.accuracy - self.chance >= max(0.2 * (1 - self.chance), 3 * standard_error)
+            return None
+        return ability.shortfall(
+            self.accuracy, self.chance, self.examples, self.concept_mass, self.suspect
+        )
 
     def __str__(self) -> str:
         parts = []
@@ -144,7 +185,24 @@ class Task:
         if self.concept_mass is not None:
             parts.append(f"concept mass {self.concept_mass:.0%}")
             parts.append(f"mass on right answers {self.right_mass:.0%}")
+        if self.suspect:
+            parts.append(self.suspect)
         return ", ".join(parts)
+
+
+def check_labels_are_words(concept: Concept, space: Space, readout: Readout) -> None:
+    """Raise if measured numbers would be scored as the next word of a text."""
+    if not isinstance(readout, NextAnswer) or not space.continuous:
+        return
+    if concept.answers or concept.kind == "texts":
+        return
+    for _, label in concept.examples:
+        is_short = isinstance(label, float) and label == round(label, 2) and space.cell is None
+        if not _is_whole(label) and not is_short:
+            raise ValueError(
+                f"The label {label!r} would be scored as the next word of its prompt. If labels "
+                "rate whole texts, use Concept.from_texts. If they are words, list them as values."
+            )
 
 
 def spell(value: Value) -> str:
@@ -159,13 +217,17 @@ def _right_words(concept: Concept, space: Space, nodes: Tensor) -> list[list[str
     if concept.answers:
         return [list(concept.answers[value]) for value in space.values]
     labels = [label for _, label in concept.examples]
-    if not (space.continuous and all(type(label) is int for label in labels)):
+    if not (space.continuous and all(map(_is_whole, labels))):
         return [[spell(value)] for value in space.values]
     # A bin of whole numbers is answered by any of its members.
     words: list[list[str]] = [[] for _ in space.values]
     for label, node in sorted(set(zip(labels, nodes.tolist(), strict=True))):
-        words[node].append(spell(label))
+        words[node].append(f"{label:.0f}")
     return words
+
+
+def _is_whole(label: Value) -> bool:
+    return isinstance(label, int | float) and label == round(label)
 
 
 def _evident_kind(tally: Tally) -> Kind:

@@ -234,4 +234,4 @@ def _with_more_controls(manifold: Manifold) -> Spline:
     fractions = torch.arange(1, pieces, dtype=torch.float64)[:, None, None] / pieces
     between = nodes[first] + fractions * space.domain.difference(nodes[first], nodes[second])
     knots = torch.cat([nodes, rearrange(between, "fraction pair ... -> (fraction pair) ...")])
-    return Spline(space.domain, knots, spline(knots), spline.scale)
+    return Spline(space.domain, knots, spline(knots), spline.scale, space.extent)

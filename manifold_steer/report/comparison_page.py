@@ -8,6 +8,7 @@ import pandas as pd
 
 from manifold_steer.evaluation.comparison import Comparison
 from manifold_steer.manifolds.task import spell
+from manifold_steer.report import findings
 from manifold_steer.report.figures import shape
 from manifold_steer.report.formats import save
 from manifold_steer.report.output_figures import usual_figure
@@ -24,7 +25,11 @@ def save_comparison(result: Comparison, path: Path) -> Path:
             title=f"{result.manifold.name} on {result.model}",
             headline=result.verdict,
             setting=result.setting,
-            sections=[*path_sections(result), *evidence_sections(result)],
+            sections=[
+                findings.section(result.found),
+                *path_sections(result),
+                *evidence_sections(result),
+            ],
         )
 
     return save(path, table=result.table, facts=lambda: _facts(result), page=page)
@@ -64,7 +69,7 @@ def evidence_sections(result: Comparison) -> list[Section]:
         lead = f"Each path's {error} less the manifold's. Above 0, the manifold did better."
         sections.append(Section("Paired tests", [lead, result.tests]))
     if len(result.manifold.values) > 2:
-        sections += [_order(result), _isometry(result)]
+        sections.append(_isometry(result))
     prompts = [x for x in result.inputs if isinstance(x, str)][:_MAX_PROMPTS]
     if prompts:
         shown = [x if len(x) < _MAX_CHARACTERS else f"…{x[-_MAX_CHARACTERS:]}" for x in prompts]
@@ -102,19 +107,6 @@ def _glossary(meanings: dict[str, str]) -> str:
     )
 
 
-def _order(result: Comparison) -> Section:
-    order = result.order
-    rows = pd.DataFrame(
-        [
-            (order.leave_one_out, order.leave_one_out_shuffled, order.leave_one_out_p),
-            (order.path_length, order.path_length_shuffled, order.path_length_p),
-        ],
-        index=["miss of a centroid left out", "distance between neighbours"],
-        columns=["declared order", "shuffled orders", "p"],
-    )
-    return Section("Is the order real?", ["Lower is better.", rows])
-
-
 def _isometry(result: Comparison) -> Section:
     lead = (
         "Pearson r between distances among activations and among outputs. Arc lengths correlate "
@@ -130,6 +122,7 @@ def _facts(result: Comparison) -> dict[str, Any]:
     return {
         "verdict": result.verdict,
         "claims_geometry": result.claims_geometry,
+        "findings": result.findings,
         "setting": result.setting,
         "model": result.model,
         "concept": manifold.name,

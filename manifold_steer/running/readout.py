@@ -1,5 +1,6 @@
 """What is read from a model's output, and how a comparison should treat it."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -40,7 +41,8 @@ class Readout:
     Attributes:
         gives: what kind of thing its "behavior" is. If None, `fit` finds that out from the
             examples: outputs that always sum to 1 are a distribution.
-        labels: the name of each column of "behavior".
+        labels: the name of each column of "behavior", in any order. Without them, columns are
+            taken to be in the order of the concept's values.
         meanings: a few words on each of its measures, for the page.
         baselines: the rows that `compare` sets beside the manifold: names, or `Path`s.
         effort: `compare`'s default numbers of pairs, waypoints and inputs.
@@ -72,6 +74,7 @@ class Readout:
     effort: Effort = Effort()
     keeps_outputs: bool = False
     tracks_changes: bool = False
+    _columns: Sequence[int] = ()  # the order to put the columns of "behavior" in, if not their own
 
     def read(self, output: Any) -> Tensor | Outputs:
         """From the model's output on a batch to its behavior `[row, ...]`, or to `Outputs`.
@@ -82,7 +85,30 @@ class Readout:
 
     def outputs(self, output: Any, rows: int) -> Outputs:
         """What `read` gives, checked, and always as `Outputs`."""
-        result = self.read(output)
+        outputs = self._checked(self.read(output), rows)
+        if not self._columns:
+            return outputs
+        behavior = outputs["behavior"]
+        if behavior.shape[-1] - len(self._columns) not in (0, 1):
+            raise ValueError(
+                f"The readout has {len(self._columns)} labels, and {behavior.shape[-1]} columns."
+            )
+        unnamed = range(len(self._columns), behavior.shape[-1])
+        return outputs | {"behavior": behavior[..., [*self._columns, *unnamed]]}
+
+    def answers_first(self, answers: Sequence[str]) -> Self:
+        """This readout with the columns of these answers first and in order, if it names them."""
+        column = {str(label): index for index, label in enumerate(self.labels)}
+        if list(column) == list(answers) or not all(answer in column for answer in answers):
+            return self
+        first = [column[answer] for answer in answers]
+        columns = first + sorted(set(range(len(self.labels))) - set(first))
+        reordered = copy.copy(self)
+        # A subclass may be a frozen dataclass.
+        vars(reordered).update(_columns=columns, labels=[str(self.labels[i]) for i in columns])
+        return reordered
+
+    def _checked(self, result: Tensor | Outputs, rows: int) -> Outputs:
         if isinstance(result, Tensor) and result.shape[:1] == (rows,):
             result = result.to(torch.promote_types(result.dtype, torch.float32))
             if result.ndim == 2:

@@ -6,6 +6,7 @@ from manifold_steer.evaluation.compare import compare
 from manifold_steer.evaluation.comparison import Comparison
 from manifold_steer.manifolds.fit import fit
 from manifold_steer.manifolds.steer import steer
+from manifold_steer.report import findings
 from manifold_steer.report.comparison_page import evidence_sections
 from manifold_steer.report.figures import shape
 from manifold_steer.report.output_figures import positions
@@ -31,6 +32,7 @@ def tour(model: WorldModel, path: Path, *, seed: int = 0) -> Comparison:
         for name in ("manifold", "linear")
     }
     sections = [
+        findings.section(result.found),
         Section(
             f"What the model draws from {_START} to {_END}",
             [

@@ -105,7 +105,7 @@ def test_a_scrambled_order_can_be_followed_yet_gets_no_claim(ring):
 
 def test_a_site_that_does_nothing_gets_no_claim(ring):
     model, concept, _ = ring
-    assert "did not clearly beat" in ms.compare(model, ms.fit(model, concept, 0)).verdict
+    assert "does not steer" in ms.compare(model, ms.fit(model, concept, 0)).verdict
 
 
 def test_a_random_language_model_gets_no_claim(tiny, days):

@@ -10,7 +10,7 @@ import torch
 from manifold_steer.evaluation import findings
 from manifold_steer.evaluation.findings.curve_helps import bend
 from manifold_steer.evaluation.layout import centred
-from manifold_steer.evaluation.shuffles import against_shuffles
+from manifold_steer.evaluation.order import against_shuffles
 from manifold_steer.geometry.domain import Domain
 
 

@@ -10,7 +10,7 @@ from manifold_steer.evaluation.findings.errors import Errors
 from manifold_steer.evaluation.findings.finding import Finding, untested
 from manifold_steer.evaluation.findings.left_out import Arrivals, unseen
 from manifold_steer.evaluation.findings.own_order import order
-from manifold_steer.evaluation.findings.summary import claims_geometry, to_frame, verdict
+from manifold_steer.evaluation.findings.summary import claims_geometry, to_frame, to_text, verdict
 from manifold_steer.evaluation.findings.task_done import task
 from manifold_steer.evaluation.findings.write_steers import steers
 from manifold_steer.evaluation.layout import Layout
@@ -27,6 +27,7 @@ __all__ = [
     "steers",
     "task",
     "to_frame",
+    "to_text",
     "unseen",
     "untested",
     "verdict",

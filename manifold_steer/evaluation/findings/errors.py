@@ -8,7 +8,7 @@ from torch import Tensor
 from manifold_steer.evaluation.bootstrap import Bootstrap
 
 # With fewer than these, a bootstrap's interval is far too narrow.
-FEWEST_INPUTS = 4
+FEWEST_INPUTS = 3
 FEWEST_PAIRS = 5
 
 

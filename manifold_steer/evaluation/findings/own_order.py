@@ -2,7 +2,7 @@
 
 from manifold_steer.evaluation.findings.finding import Finding, untested
 from manifold_steer.evaluation.layout import Layout
-from manifold_steer.evaluation.shuffles import LEVEL, against_shuffles
+from manifold_steer.evaluation.order import LEVEL, against_shuffles
 
 LEAST_CLOSENESS = 0.02
 

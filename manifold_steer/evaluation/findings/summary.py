@@ -55,6 +55,11 @@ def to_frame(findings: Sequence[Finding]) -> pd.DataFrame:
     return rows.set_index("name").rename_axis("finding")
 
 
+def to_text(findings: Sequence[Finding]) -> str:
+    """A line for each finding, for a terminal."""
+    return "\n".join(f"{x.name:7}{x.status:9}{x.sentence}" for x in findings)
+
+
 def _clause(finding: Finding) -> str:
     """A finding's sentence, as the end of another."""
     sentence = finding.sentence.removesuffix(".")

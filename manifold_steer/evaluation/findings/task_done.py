@@ -26,11 +26,7 @@ def task(
             "The labels were not checked against the model, as its readout neither names an "
             "answer nor estimates a coordinate.",
         )
-    if short := shortfall(accuracy, chance, examples, concept_mass):
-        if suspect:
-            sentence = f"The task fails as it is set, since {suspect} ({short})."
-        else:
-            sentence = f"The model does not do this task ({short})."
+    if sentence := shortfall(accuracy, chance, examples, concept_mass, suspect):
         return Finding("task", "fails", accuracy, sentence)
     aside = f", though {suspect}" if suspect else ""
     sentence = (

@@ -162,7 +162,9 @@ class _TextFitting(Fitting):
 
     def offsets(self, manifold: Manifold, statistics: Statistics) -> Tensor:
         """The centred centroids, smoothed as the manifold's own spline is."""
-        return self._spline(manifold.space, centred_centroids(manifold), statistics.counts).controls
+        noise = manifold.evidence.noise if manifold.evidence else None
+        centroids, counts = centred_centroids(manifold), statistics.sums.counts
+        return self._spline(manifold.space, centroids, counts, noise).controls
 
 
 def _band(adapter: Adapter) -> list[Layer]:
