@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from manifold_steer.geometry.domain import Domain
+from manifold_steer.manifolds.cues import words_of
 from manifold_steer.manifolds.manifold import Manifold
 
 Array = NDArray[np.float64]
@@ -66,11 +67,12 @@ class Layout:
             points=manifold.subspace.project(manifold.centroids[is_fitted]),
             coordinates=space.coordinates[is_fitted],
             domain=space.domain,
-            cues="unknown",
             ordered=not space.categorical,
         )
-        if evidence is None:
-            return layout
+        if evidence is None:  # an older file, whose inputs can have had cues only if they had words
+            inputs = [example for example, _ in manifold.held_out]
+            is_wordless = bool(inputs) and not any(words_of(example) for example in inputs)
+            return layout if is_wordless else replace(layout, cues="unknown")
 
         def fitted_rows(rows: Tensor | None) -> Tensor | None:
             return None if rows is None else rows[is_fitted]

@@ -40,7 +40,7 @@ def find_cues(inputs: Sequence[object], nodes: Tensor, values: int) -> Cues:
         values: how many values there are.
     """
     labels = nodes.tolist()
-    words = [_words(item) for item in inputs]
+    words = [words_of(item) for item in inputs]
     shared = _shared_cues(words, labels)
     cues = [shared.intersection(listed) for listed in words]
 
@@ -58,7 +58,7 @@ def find_cues(inputs: Sequence[object], nodes: Tensor, values: int) -> Cues:
     return Cues(kept=torch.tensor(kept), sets=torch.tensor(_disjoint_sets(cues_of_value)))
 
 
-def _words(item: object) -> list[Hashable]:
+def words_of(item: object) -> list[Hashable]:
     """The words of a text, or a list of token ids as it is."""
     if isinstance(item, str):
         return list(_WORD.findall(item.casefold()))

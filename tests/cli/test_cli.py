@@ -44,7 +44,7 @@ def test_fit_then_compare_a_concept_from_a_file(folder, tmp_path, capsys):
 
 
 def test_compare_and_scan_write_their_pages(folder, tmp_path, capsys):
-    main(["compare", folder, "weekdays", "--pairs", "2", "--waypoints", "3"])
+    main(["compare", folder, "weekdays", "--layer", "1", "--pairs", "2", "--waypoints", "3"])
     main(["scan", folder, "weekdays"])
     printed = capsys.readouterr().out
     assert "on_track" in printed and "steerability" in printed
