@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from manifold_steer import devices
 from manifold_steer.running import scope
 
 Rewrite = Callable[[Tensor], Tensor | None]
@@ -114,10 +115,11 @@ def has_users_hooks(module: nn.Module) -> bool:
 
 
 def evaluating(model: nn.Module) -> AbstractContextManager[None]:
-    """For a pass of our own: turn dropout off, and restore each submodule's own mode after."""
-    return together(
-        [scope.shared((id(model), "eval"), partial(_in_eval_mode, model)), uncompiled()]
-    )
+    """For a pass of our own: no dropout, no compiled code, and the user's own default device."""
+    contexts = [scope.shared((id(model), "eval"), partial(_in_eval_mode, model))]
+    if torch.is_grad_enabled():
+        contexts.append(scope.shared((id(model), "rnn"), partial(_differentiable_rnns, model)))
+    return together([*contexts, uncompiled(), devices.users_default()])
 
 
 def uncompiled() -> AbstractContextManager[Any]:
@@ -235,6 +237,22 @@ def _in_eval_mode(model: nn.Module) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+@contextmanager
+def _differentiable_rnns(model: nn.Module) -> Iterator[None]:
+    """cuDNN has no backward pass for eval mode. Training mode without dropout computes the same."""
+    # A subclass with a `forward` of its own may do other things in training mode.
+    plain = (nn.RNN.forward, nn.GRU.forward, nn.LSTM.forward)
+    rnns: list[Any] = [x for x in model.modules() if type(x).forward in plain]
+    settings = [(rnn.training, rnn.dropout) for rnn in rnns]
+    try:
+        for rnn in rnns:
+            rnn.dropout, rnn.training = 0.0, True
+        yield
+    finally:
+        for rnn, setting in zip(rnns, settings, strict=True):
+            rnn.training, rnn.dropout = setting
 
 
 def _refuse_checkpointing() -> None:

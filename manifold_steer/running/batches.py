@@ -56,11 +56,13 @@ def is_out_of_memory(error: BaseException) -> bool:
 def default_memory(module: nn.Module | None) -> int:
     """Bytes for one batch of this model."""
     weights = () if module is None else module.parameters()
-    gpus = {weight.device for weight in weights if weight.is_cuda}
+    gpus = {weight.device for weight in weights if weight.is_cuda or weight.is_mps}
     return min((_free_memory(gpu) // _GPU_SHARE for gpu in gpus), default=_CPU_MEMORY)
 
 
 def _free_memory(gpu: torch.device) -> int:
     """What the driver has free, and what torch keeps for reuse."""
+    if gpu.type == "mps":
+        return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
     cached = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
     return torch.cuda.mem_get_info(gpu)[0] + cached

@@ -15,6 +15,8 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from manifold_steer.geometry.precision import moved
+
 Index = Tensor | Sequence[int] | slice
 
 
@@ -103,8 +105,12 @@ class Edit(ABC):
         key = (device, dtype, torch.is_inference_mode_enabled())
         if key not in self._copies:
             values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-            moved = {name: x.to(device, dtype) for name, x in values.items() if hasattr(x, "to")}
-            self._copies[key] = replace(self, **moved)
+            copies = {
+                name: moved(x, device, dtype) if isinstance(x, Tensor) else x.to(device, dtype)
+                for name, x in values.items()
+                if hasattr(x, "to")
+            }
+            self._copies[key] = replace(self, **copies)
         return self._copies[key]
 
 
