@@ -145,6 +145,8 @@ class _Rules(TorchFunctionMode):
             self.note_copy(_device_of(args[1]), _device_of(args[0]))
             return function(*args, **kwargs)
         device = kwargs.get("device")
+        if device is None and name == "new_tensor":
+            device = _device_of(args[0])
         if device is None and function in _device_constructors():
             device = _default_device()
         if kwargs.get("pin_memory"):

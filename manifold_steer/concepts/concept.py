@@ -13,6 +13,7 @@ from manifold_steer.concepts.sampling import groups_to_hold_out, numbered
 from manifold_steer.concepts.space import Space, as_coordinates
 from manifold_steer.concepts.texts import Text, Writer
 from manifold_steer.concepts.values import Example, Position, Value, is_numeric, plain
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.geometry.domain import Domain, Period, axis_kinds
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ Kind = Literal["prompts", "texts"]
 _HELD_OUT_SHARE = 0.2
 
 
+@cpu_by_default
 class Concept:
     """Inputs, each labelled with its right value, and the shape on which the values lie.
 

@@ -10,6 +10,7 @@ import torch
 from manifold_steer import limits
 from manifold_steer.concepts.sampling import sample_across_groups, template_groups
 from manifold_steer.concepts.values import Position
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.evaluation import metrics
 from manifold_steer.evaluation.arrivals import landings
 from manifold_steer.evaluation.baselines import BASELINES
@@ -33,6 +34,7 @@ from manifold_steer.running.readout import Outputs, Readout
 _BRIEF_PAIRS, _BRIEF_INPUTS = 6, 4
 
 
+@cpu_by_default
 @torch.inference_mode(False)  # a path may need gradients
 def compare(
     model: Model,

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.evaluation import changes, metrics
 from manifold_steer.evaluation.bootstrap import Bootstrap
 from manifold_steer.evaluation.findings import Finding, claims_geometry, to_frame, to_text, verdict
@@ -20,6 +21,7 @@ from manifold_steer.manifolds.paths import Path as SteeringPath
 from manifold_steer.manifolds.trajectory import Trajectory
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     """What `compare` found. Print it, or save its page.

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from manifold_steer import limits
 from manifold_steer.concepts.values import Value
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.evaluation.layout import Layout
 from manifold_steer.evaluation.order import Order, against_shuffles
 from manifold_steer.geometry import paths
@@ -42,6 +43,7 @@ _NUMBERS_AT_ONCE = 2**18
 """Arcs are measured in batches whose temporaries fit in the CPU's cache."""
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
 class Isometry:
     """What `ms.isometry` found.
@@ -90,6 +92,7 @@ class Isometry:
         return f"{table}\nThe order against shuffled ones: p = {self.order.p_value:.3f}"
 
 
+@cpu_by_default
 def isometry(
     manifold: Manifold, *, anchors: int | None = None, interior: int = 0, seed: int = 0
 ) -> Isometry:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from manifold_steer.concepts.values import Position
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.manifolds import provenance
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.part import Part
@@ -13,6 +14,7 @@ from manifold_steer.running.registry import wrap
 from manifold_steer.running.runner import Runner
 
 
+@cpu_by_default
 @dataclass(frozen=True)
 class Binding:
     adapter: Adapter
@@ -41,6 +43,7 @@ class Binding:
             provenance.verify_tokens(origin, self.adapter, positions)
 
 
+@cpu_by_default
 def bind(model: Model, manifold: Manifold, position: Position = None) -> Binding:
     """Raise unless the manifold was fitted on this model. `position` moves it to other tokens."""
     if not isinstance(manifold, Manifold):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.values import Position, Value
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.manifolds.dials.fitting import fit_dial
 from manifold_steer.manifolds.fitting import FitOptions, Fitting
 from manifold_steer.manifolds.manifold import Manifold
@@ -13,6 +14,7 @@ from manifold_steer.running.registry import wrap
 from manifold_steer.running.site import Layer
 
 
+@cpu_by_default
 def fit(
     model: Model,
     concept: Concept,

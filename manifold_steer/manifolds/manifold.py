@@ -12,6 +12,7 @@ from torch import Tensor
 
 from manifold_steer.concepts.space import Space
 from manifold_steer.concepts.values import Example, Position, Value
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.geometry.behavior import Behavior
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.stacked import StackedSubspace, stacked
@@ -34,6 +35,7 @@ Place = Value | Sequence[Value] | Tensor
 """A value such as "March", a coordinate such as 2.5 or (1, 2), or a list of these."""
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
 class Manifold:
     """The shape of one concept in one model, and that of the model's outputs along it.

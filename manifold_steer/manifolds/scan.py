@@ -12,6 +12,7 @@ from torch import Tensor
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.sampling import groups_to_hold_out, sample_across_groups
 from manifold_steer.concepts.values import Position
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.geometry.subspace import NoVariance
 from manifold_steer.manifolds import writes
 from manifold_steer.manifolds.fitting import FitOptions, Fitting
@@ -35,6 +36,7 @@ _PRESENT = 0.5  # a concept is there once half of a blind guess's error is gone
 _AS_GOOD = 0.05  # a layer that steers within this of the best is about as good
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan:
     """What `scan` found.
@@ -92,6 +94,7 @@ class Scan:
         return f"{self.verdict}\n\n{self.table.to_string(float_format='{:.2f}'.format)}"
 
 
+@cpu_by_default
 def scan(
     model: Model,
     concept: Concept,

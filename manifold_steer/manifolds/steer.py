@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from manifold_steer.concepts.values import Position
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.geometry.domain import Direction
 from manifold_steer.manifolds.binding import bind
 from manifold_steer.manifolds.manifold import Manifold, Place
@@ -15,6 +16,7 @@ from manifold_steer.manifolds.writes import PINNING, Write, chosen_write
 from manifold_steer.running.adapter import Inputs, Model
 
 
+@cpu_by_default
 @torch.inference_mode(False)  # a path may need gradients
 def steer(
     model: Model,

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from manifold_steer import limits
 from manifold_steer.concepts.values import Position
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.manifolds.binding import Binding, bind
 from manifold_steer.manifolds.dials.offsets import adding
 from manifold_steer.manifolds.joint import joint_edit
@@ -98,6 +99,7 @@ class _Request:
     axis: int | None
 
 
+@cpu_by_default
 def intervention_to(
     bindings: Sequence[Binding],
     places: Sequence[Place],

@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.files import replacing
 from manifold_steer.manifolds import migrations, schema
 from manifold_steer.manifolds.manifold import Manifold
@@ -31,6 +32,7 @@ def save(manifold: Manifold, path: Path) -> Path:
     return path
 
 
+@cpu_by_default
 def load(path: str | Path) -> Manifold:
     """Read a manifold that this or any earlier release saved. Nothing in the file is run.
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.paths import Path, Route, Trip
 from manifold_steer.manifolds.writes import Write
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Trajectory:
     """What a model gave at each waypoint of a path. `ms.steer` makes one. Tensors are on the CPU.

@@ -16,6 +16,7 @@ from manifold_steer.concepts.sampling import (
     sample_across_groups,
     template_groups,
 )
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.manifolds import writes
@@ -40,6 +41,7 @@ _LEARNING_RATE = 0.03  # Adam's first step, in units of the manifold's radius
 _MAX_EXTRA_CONTROLS = 200
 
 
+@cpu_by_default
 @torch.inference_mode(False)
 def tune(
     model: Model,

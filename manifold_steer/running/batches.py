@@ -1,7 +1,7 @@
 """Working through many things in batches that fit in memory."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import nn
@@ -55,9 +55,24 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def default_memory(module: nn.Module | None) -> int:
     """Bytes for one batch of this model."""
-    weights = () if module is None else module.parameters()
+    weights = [] if module is None else list(module.parameters())
     gpus = {weight.device for weight in weights if weight.is_cuda or weight.is_mps}
-    return min((_free_memory(gpu) // _GPU_SHARE for gpu in gpus), default=_CPU_MEMORY)
+    if not gpus:
+        return _CPU_MEMORY
+    if any(hasattr(weight, "to_local") for weight in weights):
+        return min(_memory_beside_shards(gpu, weights) for gpu in gpus) // _GPU_SHARE
+    return min(_free_memory(gpu) for gpu in gpus) // _GPU_SHARE
+
+
+def _memory_beside_shards(gpu: torch.device, weights: list[Any]) -> int:
+    """A figure on which all the processes of a sharded model agree.
+
+    They meet in every block, so they must form the same batches. What is free differs among their
+    GPUs, and so may their shards by a little, so this counts only the weights and rounds down.
+    """
+    shards = [weight.to_local() if hasattr(weight, "to_local") else weight for weight in weights]
+    rest = torch.cuda.mem_get_info(gpu)[1] - sum(shard.nbytes for shard in shards)
+    return 2 ** (max(rest, 1).bit_length() - 1)
 
 
 def _free_memory(gpu: torch.device) -> int:

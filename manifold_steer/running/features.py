@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from manifold_steer.concepts.values import Position
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.running.adapter import Inputs, Model
 from manifold_steer.running.capturing import capture, encode
 from manifold_steer.running.registry import wrap
 from manifold_steer.running.site import Layer, Site, parse_positions
 
 
+@cpu_by_default
 def features(
     model: Model,
     inputs: Inputs,

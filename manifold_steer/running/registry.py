@@ -8,10 +8,12 @@ from typing import Any
 
 from torch import Tensor
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.running.adapter import Adapter, Model
 from manifold_steer.running.readout import FunctionReadout, Outputs, Readout
 
 
+@cpu_by_default
 def wrap(
     model: Model,
     tokenizer: Any = None,

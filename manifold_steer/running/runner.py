@@ -1,9 +1,9 @@
 """Running interventions on inputs: in batches, each distinct waypoint once, on replay if exact."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from manifold_steer import limits
 from manifold_steer.progress import progress
 from manifold_steer.running import check, scope
 from manifold_steer.running.adapter import Adapter, Item, Replay
-from manifold_steer.running.batches import in_batches
+from manifold_steer.running.batches import in_batches, is_out_of_memory
 from manifold_steer.running.capturing import capture
 from manifold_steer.running.intervention import Intervention, surrounding
 from manifold_steer.running.processes import Share
@@ -42,6 +42,15 @@ class _Batch:
     items: list[Item]
     replay: Replay | None = None
     way: Way | None = None  # that `replay` was prepared for
+    halves: list[Self] = field(default_factory=list)  # these run in its place, if it is too large
+
+    def split(self) -> None:
+        middle = len(self.rows) // 2
+        self.replay = None
+        self.halves = [
+            type(self)(self.rows[part], self.items[part])
+            for part in (slice(middle), slice(middle, None))
+        ]
 
 
 class Runner:
@@ -188,18 +197,24 @@ class Runner:
                 yield from self._run_batch(batch, index, intervention, use)
 
     def _run_batch(
-        self, batch: _Batch, index: int, intervention: Intervention, use: Callable[[Piece], T]
+        self,
+        batch: _Batch,
+        index: int,
+        intervention: Intervention,
+        use: Callable[[Piece], T],
+        done: int = 0,
     ) -> Iterator[T]:
+        """Run a batch at the waypoints after the first `done`."""
+
         def work(waypoints: slice) -> T:
             outputs = self._outputs(batch, intervention.part(batch.rows, waypoints))
             self._record_failures()
             return use(Piece(index, batch.rows, waypoints, outputs))
 
-        done = 0
-        while done < intervention.waypoints:
-            replay = self._prepare(batch).replay
-            cost = replay.cost if replay else self.adapter.cost(batch.items[0], self.readout)
+        while done < intervention.waypoints and not batch.halves:
             try:
+                replay = self._prepare(batch).replay
+                cost = replay.cost if replay else self.adapter.cost(batch.items[0], self.readout)
                 for waypoints, result in in_batches(
                     self.adapter,
                     intervention.waypoints,
@@ -212,6 +227,13 @@ class Runner:
                     yield result
             except check.ShortcutFailed as failure:
                 self._give_up_way(batch, failure)
+            except (RuntimeError, MemoryError) as error:
+                # Even one waypoint of all these inputs does not fit.
+                if len(batch.rows) == 1 or not is_out_of_memory(error):
+                    raise
+                batch.split()
+        for half in batch.halves:
+            yield from self._run_batch(half, index, intervention, use, done)
 
     def _outputs(self, batch: _Batch, intervention: Intervention) -> Outputs:
         with scope.fresh():

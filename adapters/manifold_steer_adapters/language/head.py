@@ -35,6 +35,8 @@ class LinearHead:
         weight, bias = weights
         if not weight.is_cpu or weight.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
             return None
+        if type(weight) not in (Tensor, nn.Parameter):  # A sharded one is only a part of the head.
+            return None
         bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
         return cls(backend.head, weight.detach(), bias)
 
