@@ -27,6 +27,10 @@ _FIRST_TOTAL_STRENGTH = 6.0  # summed over the layers, which is about right for 
 # Looping text has a low perplexity, so the divergence is bounded too, at this many budgets.
 _DIVERGENCE_ALLOWANCE = 1.3
 
+# The reader and the offsets come from the same activations, so steered text reads as further out
+# than an outside judge finds it: by about this factor, for sentiment on GPT-2.
+_FLATTERY = 1.3
+
 # As shares of the strength that would spend the whole budget.
 _WEAKEST = 0.2
 _STRONGEST_IN_THE_MIDDLE = 0.5
@@ -51,15 +55,16 @@ class Sizing:
         self.seed = seed
         self.prompts = self.language.encode_prompts(fit_prompts(chat))
 
-    def within_budget(self, offsets: Tensor, fluency: float) -> Tensor:
+    def within_budget(self, offsets: Tensor, fluency: float, *, is_near: bool = False) -> Tensor:
         """Each offset, scaled until it raises perplexity by the ratio `fluency`.
 
         The cost is taken over the whole vocabulary at each token of the same unsteered samples.
-        That is far less noisy than the perplexity of a few steered ones.
+        That is far less noisy than the perplexity of a few steered ones. `is_near` says that the
+        offsets have been sized before, which saves a round.
         """
-        strengths = torch.full((len(offsets),), _FIRST_TOTAL_STRENGTH, dtype=offsets.dtype)
         parts = [part for part in self.parts if offsets[:, part.columns].any()]
-        strengths /= max(1, len(parts))
+        first = 1.0 if is_near else _FIRST_TOTAL_STRENGTH / max(1, len(parts))
+        strengths = torch.full((len(offsets),), first, dtype=offsets.dtype)
         unsettled = offsets.any(dim=1).nonzero()[:, 0]
         for _ in range(_MAX_ROUNDS):
             if not len(unsettled):
@@ -86,7 +91,8 @@ class Sizing:
             fluency: the budget, which no value passes.
             samples: how many texts to write at each value.
         """
-        strongest = self.within_budget(offsets, fluency) * _ceilings(places)[:, None]
+        ceilings = _ceilings(places)
+        strongest = self.within_budget(offsets, fluency) * ceilings[:, None]
         unsteered = torch.zeros_like(strongest[:1])
         rows = torch.cat([strongest, unsteered, unsteered]).repeat_interleave(samples, dim=0)
         texts = self._samples(len(rows), adding(self.parts, rows))
@@ -97,9 +103,22 @@ class Sizing:
 
         origin = readings[-2:].mean(dim=(0, 1))
         achieved = readings[:-2].mean(dim=1) - origin
-        wanted = reader.real - origin
+        wanted = _FLATTERY * reader.real - origin
         shares = (wanted * achieved).sum(dim=1) / achieved.square().sum(dim=1).clamp_min(1e-30)
-        return strongest * shares.clamp(_WEAKEST, 1)[:, None]
+        shares = shares.clamp(_WEAKEST, 1)[:, None]
+        sized = strongest * shares
+
+        # A model leans one way by itself, and a middle value's own offset may not push against
+        # that. So an inner value also borrows from the outer ones, as far as its budget allows.
+        is_inner = ceilings < 1
+        if is_inner.any():
+            for_one_unit = torch.linalg.pinv(achieved[~is_inner]) @ strongest[~is_inner]
+            missing = (wanted - shares * achieved)[is_inner]
+            corrected = sized[is_inner] + missing @ for_one_unit
+            allowed = self.within_budget(corrected, fluency, is_near=True).norm(dim=1)
+            allowed *= ceilings[is_inner]
+            sized[is_inner] = corrected * (allowed / corrected.norm(dim=1)).clamp(max=1)[:, None]
+        return sized
 
     @cached_property
     def _contexts(self) -> list[Item]:

@@ -72,7 +72,8 @@ def tune_dial(
         shared, before, after = _descend(binding, training, steps, generator)
         losses = [_loss(binding, validation, shared + offsets) for offsets in (before, after)]
     sizing = Sizing(adapter, binding.parts, manifold.dial.chat, seed)
-    offsets = calibrate(manifold, sizing, after, fluency=fluency)
+    better = after if losses[1] < losses[0] else before
+    offsets = calibrate(manifold, sizing, better, fluency=fluency)
     return replace(
         manifold,
         dial=replace(manifold.dial, offsets=offsets, fluency=fluency),
