@@ -38,7 +38,7 @@ def mean_activation(model, ids, layer, start):
     return states[layer + 1][0, start:].mean(dim=0)
 
 
-def test_an_offset_points_along_its_centred_centroid(tiny, levels):
+def test_an_ends_offset_points_along_its_centred_centroid(tiny, levels):
     examples = dials.levels().examples
     for layer in (0, 1):
         centroids = []
@@ -46,7 +46,7 @@ def test_an_offset_points_along_its_centred_centroid(tiny, levels):
             ids = [tiny.tokenizer.encode(text) for text, label in examples if label == value]
             centroids.append(sum(mean_activation(tiny.model, x, layer, 1) for x in ids) / len(ids))
         centred = torch.stack(centroids) - torch.stack(centroids).mean(dim=0)
-        cosines = torch.cosine_similarity(levels.offsets([1, 2, 3])[layer], centred)
+        cosines = torch.cosine_similarity(levels.offsets([1, 3])[layer], centred[[0, 2]])
         assert cosines.min() > 0.9999
 
 
@@ -85,6 +85,21 @@ def test_the_budget_is_what_a_plain_hook_spends(tiny, levels):
         surprises.append(((plain.exp() - steered.exp()) * plain).sum(-1))
     spent = max(torch.cat(surprises).mean(), torch.cat(divergences).mean() / 1.3)
     assert spent == pytest.approx(math.log(1.2), rel=0.05)
+
+
+def test_calibration_brings_each_value_to_the_reading_of_its_real_texts(tiny, levels, monkeypatch):
+    """Here a text reads as exactly its offset's first component, less a lean of 0.1."""
+    offsets = torch.zeros(3, 64, dtype=torch.float64)
+    offsets[:, :2] = torch.tensor([[-1.0, 0.0], [0.0, 1.0], [1.0, 0.0]])
+    places = torch.tensor([[1.0], [2.0], [3.0]], dtype=torch.float64)
+    real = torch.tensor([[-0.5], [0.0], [2.0]], dtype=torch.float64)
+    sizing = Sizing(tiny, levels.parts(), chat=False)
+    monkeypatch.setattr(sizing, "within_budget", lambda x, *_, **__: x / x.norm(dim=1)[:, None])
+    monkeypatch.setattr(sizing, "_readings", lambda rows, reader: rows[:, :1] - 0.1)
+    reader = Reader(torch.zeros(1), torch.zeros(1), real)
+    sized = sizing.calibrated(offsets, places, reader, fluency=2, samples=2)
+    # The lowest is weakened, the middle offsets the lean, and the highest is held to the budget.
+    assert (sized[:, 0] - 0.1).tolist() == pytest.approx([1.3 * -0.5, 0.0, 1 - 0.1])
 
 
 def test_the_readers_level_of_real_texts_is_left_out_regression():

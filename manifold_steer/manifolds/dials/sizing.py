@@ -95,10 +95,7 @@ class Sizing:
         strongest = self.within_budget(offsets, fluency) * ceilings[:, None]
         unsteered = torch.zeros_like(strongest[:1])
         rows = torch.cat([strongest, unsteered, unsteered]).repeat_interleave(samples, dim=0)
-        texts = self._samples(len(rows), adding(self.parts, rows))
-        with scope.fresh():
-            activations, _ = capture(self.adapter, texts, [part.site for part in self.parts])
-        readings = reader(torch.cat(activations, dim=1).float())
+        readings = self._readings(rows, reader)
         readings = rearrange(readings, "(row sample) column -> row sample column", sample=samples)
 
         origin = readings[-2:].mean(dim=(0, 1))
@@ -110,7 +107,7 @@ class Sizing:
 
         # A model leans one way by itself, and a middle value's own offset may not push against
         # that. So an inner value also borrows from the outer ones, as far as its budget allows.
-        is_inner = ceilings < 1
+        is_inner = ceilings < 0.999
         if is_inner.any():
             for_one_unit = torch.linalg.pinv(achieved[~is_inner]) @ strongest[~is_inner]
             missing = (wanted - shares * achieved)[is_inner]
@@ -119,6 +116,13 @@ class Sizing:
             allowed *= ceilings[is_inner]
             sized[is_inner] = corrected * (allowed / corrected.norm(dim=1)).clamp(max=1)[:, None]
         return sized
+
+    def _readings(self, offsets: Tensor, reader: Reader) -> Tensor:
+        """Write one sample with each offset, and read it unsteered: `[row, column]`."""
+        texts = self._samples(len(offsets), adding(self.parts, offsets))
+        with scope.fresh():
+            activations, _ = capture(self.adapter, texts, [part.site for part in self.parts])
+        return reader(torch.cat(activations, dim=1).float())
 
     @cached_property
     def _contexts(self) -> list[Item]:
