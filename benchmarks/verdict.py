@@ -14,7 +14,7 @@ from verdict_families import KEPT_BACK, SEEN, Family, draw
 import manifold_steer as ms
 from manifold_steer.concepts.templates import filled
 
-PATHS = ["manifold", "linear", "unsteered"]
+PATHS = ["manifold", "linear"]
 
 # Each names two values, and the model answers by copying. So neighbours' prompts share a word.
 COPYING_TEMPLATES = (

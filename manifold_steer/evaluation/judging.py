@@ -87,7 +87,8 @@ class Judging:
     def _off_track(self) -> list[Errors]:
         if self._top_answer_errors != ["position_error"]:
             return []
-        rows = {row: 1 - self.scores[row]["on_track"] for row in _ROWS if row in self.scores}
+        paths = [row for row in ("manifold", "linear") if row in self.scores]
+        rows = {row: 1 - self.scores[row]["on_track"] for row in paths}
         return [self._of_counted_inputs("share off track", rows)]
 
     def _unseen(self) -> Finding:

@@ -31,16 +31,19 @@ class Cues:
     sets: Tensor  # [value], the number of each value's set
 
 
-def find_cues(inputs: Sequence[object], nodes: Tensor, values: int) -> Cues:
+def find_cues(inputs: Sequence[object], nodes: Tensor, values: int, groups: Sequence[int]) -> Cues:
     """Keep the examples that have the fewest shared cues, then part the values that share one.
 
     Args:
         inputs: text or token ids. Other inputs have no words, and so no cues.
         nodes: `[example]`, the index of each input's value.
         values: how many values there are.
+        groups: each input's template.
     """
     labels = nodes.tolist()
-    words = [words_of(item) for item in inputs]
+    rows = _balanced_rows(labels, groups)
+    labels = [labels[row] for row in rows]
+    words = [words_of(inputs[row]) for row in rows]
     shared = _shared_cues(words, labels)
     cues = [shared.intersection(listed) for listed in words]
 
@@ -49,13 +52,28 @@ def find_cues(inputs: Sequence[object], nodes: Tensor, values: int) -> Cues:
     for label, found in zip(labels, cues, strict=True):
         fewest[label] = min(len(found), fewest.get(label, len(found)))
     limit = max(fewest.values())
-    kept = [len(found) <= limit for found in cues]
 
+    kept = [False] * len(inputs)
     cues_of_value: list[set[Hashable]] = [set() for _ in range(values)]
-    for label, found, keep in zip(labels, cues, kept, strict=True):
-        if keep:
+    for row, label, found in zip(rows, labels, cues, strict=True):
+        if len(found) <= limit:
+            kept[row] = True
             cues_of_value[label] |= found
     return Cues(kept=torch.tensor(kept), sets=torch.tensor(_disjoint_sets(cues_of_value)))
+
+
+def _balanced_rows(labels: Sequence[int], groups: Sequence[int]) -> list[int]:
+    """The examples of the templates that every value has, or all if there is no such template.
+
+    A template that looks three values back is missing for the first values of a line, and its own
+    words would set the later ones apart.
+    """
+    values_of_group: dict[int, set[int]] = defaultdict(set)
+    for label, group in zip(labels, groups, strict=True):
+        values_of_group[group].add(label)
+    values = len(set(labels))
+    complete = [row for row, group in enumerate(groups) if len(values_of_group[group]) == values]
+    return complete or list(range(len(labels)))
 
 
 def words_of(item: object) -> list[Hashable]:

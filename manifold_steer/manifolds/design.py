@@ -11,7 +11,7 @@ from manifold_steer.concepts.graphs import Graph
 from manifold_steer.concepts.sampling import template_groups
 from manifold_steer.geometry.stacked import StackedSubspace
 from manifold_steer.geometry.subspace import Subspace
-from manifold_steer.manifolds.cues import Cues, find_cues
+from manifold_steer.manifolds.cues import Cues, find_cues, words_of
 from manifold_steer.manifolds.evidence import Evidence, fingerprints
 from manifold_steer.manifolds.halves import noise_draw, second_half
 from manifold_steer.manifolds.statistics import Statistics
@@ -43,16 +43,17 @@ class Design:
     def of(cls, concept: Concept, nodes: Tensor, values: int) -> "Design":
         """For a concept whose examples lie at these nodes `[example]`, among so many values."""
         inputs = [example for example, _ in concept.examples]
-        in_context = isinstance(concept, Graph)
-        # A walk is meant to teach the order, and the words of a rated text are the concept itself.
-        if in_context or concept.kind == "texts":
-            cues = Cues(torch.ones_like(nodes, dtype=torch.bool), torch.zeros(values).long())
-        else:
-            cues = find_cues(inputs, nodes, values)
-
         groups = concept.groups
         if len(set(groups)) == len(groups):  # none were given, but the prompts may show them
             groups = template_groups(inputs, [str(value) for value in concept.values or ()])
+
+        in_context = isinstance(concept, Graph)
+        # A walk is meant to teach the order, and the words of a rated text are the concept itself.
+        if in_context or concept.kind == "texts" or not any(map(words_of, inputs)):
+            cues = Cues(torch.ones_like(nodes, dtype=torch.bool), torch.zeros(values).long())
+        else:
+            cues = find_cues(inputs, nodes, values, groups)
+
         is_second = second_half(nodes, groups)
         is_one_template = isinstance(inputs[0], str) and len(set(groups)) == 1
 

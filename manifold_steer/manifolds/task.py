@@ -161,8 +161,9 @@ class Task:
                     f"{label!r} it picks the column of {answer!r}. Name them as the `labels` of an "
                     "ms.Readout, or correct the examples' labels."
                 )
-            flaw = f"the labels seem misplaced: for {label!r} the model answers {answer!r}"
-            return replace(self, suspect=flaw)
+            if (self.concept_mass or 0) >= ability.LEAST_CONCEPT_MASS:
+                flaw = f"labels and answers are out of step, with {answer!r} given for {label!r}"
+                return replace(self, suspect=flaw)
         spaced = sum(isinstance(x, str) and x.endswith(" ") for x, _ in concept.examples)
         if self.accuracy < _GOOD_ACCURACY and spaced >= len(concept.examples) / 4:
             flaw = "prompts end in a space, which most tokenizers count as part of the next word"

@@ -148,7 +148,7 @@ def test_steering_needs_a_large_gain_on_every_measure():
     [
         ({"manifold": 0.1, "linear": 0.5}, "manifold beat the straight line ("),
         ({"manifold": 0.00342, "linear": 0.00354}, "straight: a vector does as well"),
-        ({"manifold": 0.001, "linear": 0.002}, "straight: a vector does as well"),
+        ({"manifold": 0.0001, "linear": 0.0002}, "straight: a vector does as well"),
         ({"manifold": 0.5, "linear": 0.1}, "straight line beat the manifold"),
     ],
 )

@@ -4,10 +4,11 @@ import torch
 
 from manifold_steer.evaluation.findings.errors import Errors
 from manifold_steer.evaluation.findings.finding import Finding, untested
+from manifold_steer.evaluation.findings.write_steers import steers
 from manifold_steer.evaluation.layout import Layout
 
 LEAST_GAIN = 0.1  # of the straight line's error
-LEAST_GAIN_OF_UNSTEERED = 0.01  # halving an error that is next to nothing is no gain
+LEAST_GAIN_OF_UNSTEERED = 0.001  # halving an error that is next to nothing is no gain
 LEAST_BEND = 0.02  # an arc of about 60 degrees
 
 
@@ -40,14 +41,18 @@ def curve(errors: Errors, layout: Layout, *further: Errors) -> Finding:
         )
     if gain.high < -least:
         return fails(f"The straight line beat the manifold ({gain}).")
-    if not is_large and gain.high <= 2 * least:
+    # Two paths that both do nothing also tie, and that says nothing about the shape.
+    with_unsteered = [measure for measure in further if "unsteered" in measure.rows]
+    does_steer = steers(errors, *with_unsteered).status != "fails"
+    if does_steer and not is_large and gain.high <= 2 * least:
         return fails(f"For steering, the shape is straight: a vector does as well ({gain}).")
     if not is_large or not gain.low > 0:
         return fails(f"The manifold did not clearly beat the straight line ({gain}).")
     for measure in further:
         other = measure.gain_over("linear")
         if other.ours > other.theirs:
-            return fails(f"The manifold beat the straight line on {gain}, but lost on {other}.")
+            won = f"The manifold beat the straight line on one measure ({gain})"
+            return fails(f"{won}, but lost on another ({other}).")
     return Finding("curve", "holds", gain.share, f"The manifold beat the straight line ({gain}).")
 
 

@@ -24,20 +24,17 @@ def verdict(findings: Sequence[Finding], subject: str, *, in_context: bool = Fal
         in_context: whether the prompt teaches the order, as a graph's walk does.
     """
     by_name = {finding.name: finding for finding in findings}
-    needed = [by_name[name] for name in NEEDED]
-
-    # Without a test of steering, a failed order or shape would suggest that steering worked.
-    if by_name["task"].status != "fails" and by_name["steers"].status == "untested":
-        return f"No verdict: {_clause(by_name['steers'])}."
-    failed = [finding for finding in needed if finding.status == "fails"]
-    if failed:
-        first = failed[0]
-        if first.name in ("task", "steers"):
-            return f"{first.sentence.removesuffix('.')}, so this is no evidence of geometry."
-        return f"The write steers, with no claim of geometry: {_clause(first)}."
-    open_questions = [finding for finding in needed if finding.status == "untested"]
-    if open_questions:
-        return f"The write steers, with no verdict on geometry: {_clause(open_questions[0])}."
+    task, steers = by_name["task"], by_name["steers"]
+    for basic in (task, steers):
+        if basic.status == "fails":
+            return f"{basic.sentence.removesuffix('.')}, so this is no evidence of geometry."
+    if steers.status == "untested":
+        return f"No verdict: {_clause(steers)}."
+    for finding in (by_name["curve"], by_name["order"], by_name["shape"], task):
+        if finding.status == "fails":
+            return f"The write steers, with no claim of geometry: {_clause(finding)}."
+        if finding.status == "untested":
+            return f"The write steers, with no verdict on geometry: {_clause(finding)}."
 
     source = "comes from the context" if in_context else "is the model's own"
     claim = (
