@@ -27,6 +27,12 @@ def first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().splitlines()[0][:110]}"
 
 
+def label(result: zoo_trial.Result) -> str:
+    if result.is_right:
+        return result.way
+    return f"{result.way}, but far off by rounding" if result.is_rounding else "WRONG"
+
+
 def outcome(name: str, dtype: torch.dtype) -> tuple[list[str], str, float]:
     """What happened on each job, any remark, and the largest error in probability."""
     jobs = zoo_trial.JOBS.values()
@@ -41,7 +47,7 @@ def outcome(name: str, dtype: torch.dtype) -> tuple[list[str], str, float]:
         return ["refused"] * len(jobs), first_line(error), 0
     except Exception as error:
         return ["CRASHED"] * len(jobs), first_line(error), 0
-    ways = [result.way if result.is_right else "WRONG" for result in results]
+    ways = [label(result) for result in results]
     return ways, max(x.hook_reason for x in results), max(x.error for x in results)
 
 

@@ -24,7 +24,7 @@ def main(name: str = "gpt2", layer: str = "9") -> None:
     concept = ms.concepts.months()
     prompts = [prompt for prompt, _ in concept.held_out[::13][:4]]
     manifold = exact = None
-    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+    for dtype in (torch.float32, torch.bfloat16, torch.float16):
         model = ms.wrap(AutoModelForCausalLM.from_pretrained(name, dtype=dtype))
         manifold = manifold or ms.fit(model, concept, int(layer))
         ours, hooks = (

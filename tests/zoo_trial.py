@@ -5,12 +5,13 @@ no mask and no cache.
 """
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import small
 import torch
 
 import manifold_steer as ms
+from manifold_steer.running.widening import in_float32
 
 LAYER = 1
 TOLERANCE = 1e-4  # in probability, for float32
@@ -35,7 +36,10 @@ class Result:
     way: str  # the way to replay, or "hook"
     hook_reason: str
     error: float  # the largest in probability, from the independent hook in the same dtype
-    is_right: bool
+    is_right: bool = False
+    # It is not, but the same way is right in float32 arithmetic. One rounding can have that much
+    # effect where it sends a token to another expert.
+    is_rounding: bool = False
 
 
 def random_prompts(lengths, seed=0):
@@ -57,28 +61,32 @@ def trial(model, job):
     wrapped = ms.wrap(model, small.tokenizer())
     manifold = fitted(wrapped, job)
     prompts, values = random_prompts(job.lengths), job.values
-    run = ms.steer(
-        wrapped,
-        manifold,
-        prompts,
-        values[0],
-        values[-1],
-        waypoints=len(values),
-        direction="increasing",
-    )
-    ours = run.probs[..., :-1].double()
     name = next(name for name, x in model.named_modules() if x is wrapped.backend.blocks[LAYER])
-    theirs = hooked(model, name, manifold, prompts, job)
 
-    error = float((ours - theirs).abs().max())
-    # A random model gives each answer little probability, so their logarithms are compared too.
+    def steered():
+        options = {"waypoints": len(values), "direction": "increasing"}
+        return ms.steer(wrapped, manifold, prompts, values[0], values[-1], **options)
+
+    run, theirs = steered(), hooked(model, name, manifold, prompts, job)
+    ours = run.probs[..., :-1].double()
+    result = Result(run.way or "hook", run.hook_reason, float((ours - theirs).abs().max()))
     if model.dtype == torch.float32:
-        is_right = error <= TOLERANCE and float((ours / theirs).log().abs().max()) <= 1e-3
-    else:
-        exact = hooked(copy.deepcopy(model).float(), name, manifold, prompts, job)
-        own_error, hooks_error = ((x / exact).log().abs().mean() for x in (ours, theirs))
-        is_right = bool(own_error <= HALF_RATIO * hooks_error)
-    return Result(run.way or "hook", run.hook_reason, error, is_right)
+        return replace(result, is_right=_agree(ours, theirs))
+
+    exact = hooked(copy.deepcopy(model).float(), name, manifold, prompts, job)
+    own_error, hooks_error = ((x / exact).log().abs().mean() for x in (ours, theirs))
+    if own_error <= HALF_RATIO * hooks_error:
+        return replace(result, is_right=True)
+    with in_float32():
+        again = steered()
+    is_rounding = again.way == run.way and _agree(again.probs[..., :-1].double(), exact)
+    return replace(result, is_rounding=is_rounding)
+
+
+def _agree(ours, theirs):
+    """A random model gives each answer little probability, so the logarithms are compared too."""
+    gap, log_gap = (ours - theirs).abs().max(), (ours / theirs).log().abs().max()
+    return bool(gap <= TOLERANCE and log_gap <= 1e-3)
 
 
 @torch.no_grad()

@@ -25,7 +25,7 @@ class Trajectory:
         manifold: the one that was steered.
         path, write: the names of the path and of the write.
         engine: what ran: "replay", or the slower "hook".
-        way: which way to replay ran, such as "masked" or "cached". See docs/backends.md.
+        way: which way to replay ran, such as "masked" or "cached". See docs/replay.md.
         hook_reason: why the hook ran, if it did.
         inputs: as the model saw them. For a language model, these are token ids.
         route: the waypoints.

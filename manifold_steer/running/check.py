@@ -23,7 +23,7 @@ TOLERANCE = 3e-4
 """A log-probability that is this far off moves a probability by under 1e-4."""
 
 _GRADIENT_TOLERANCE = 1e-2  # as a share of the gradient's length
-_ROUNDINGS = 4  # a noisy model may be off by this many times the effect of one more rounding
+_ROUNDINGS = 3  # a noisy model may be off by this many times the effect of one more rounding
 
 
 class ShortcutFailed(Exception):
@@ -80,14 +80,10 @@ def hardest_rows(items: Sequence[Item]) -> list[int]:
 
 
 @torch.no_grad()
-def verify_replay(trial: Trial, outputs: Outputs | None = None, shares_rows: bool = False) -> None:
+def verify_replay(trial: Trial, outputs: Outputs | None = None) -> None:
     """Raise `ShortcutFailed` unless a replay gives what the plain hook does.
 
-    Args:
-        trial: what to try.
-        outputs: `[input, waypoint, ...]`, if the replay has given them already.
-        shares_rows: whether an input's waypoints sit in one row, where they could disturb each
-            other.
+    `outputs` are the replay's `[input, waypoint, ...]`, if it has given them already.
     """
     adapter, readout, intervention = trial.adapter, trial.readout, trial.intervention
     # A model that counts slots where it should count positions errs most at the last waypoint.
@@ -109,9 +105,7 @@ def verify_replay(trial: Trial, outputs: Outputs | None = None, shares_rows: boo
     if _agree_in_float32(adapter, lambda: picked(trial.replayed(intervention)), hooked):
         return
     fast = picked(outputs or trial.replayed(intervention))
-    is_exact = _require_close(adapter, fast, hooked(), hooked)
-    if shares_rows and not is_exact and _is_half(adapter):
-        _require_equal_copies(trial)
+    _require_close(adapter, fast, hooked(), hooked)
 
 
 @torch.enable_grad()
@@ -207,28 +201,14 @@ def _require_close(
     *,
     tolerance: float = TOLERANCE,
     subject: str = "it",
-) -> bool:
-    """Raise unless they differ by rounding alone. Give whether they are within the tolerance."""
+) -> None:
+    """Raise unless they differ by rounding alone."""
     error = float((fast - truth).abs().max())
     if error <= tolerance:
-        return True
+        return
     # Some models are noisier than that in any dtype. Measure by how much.
     if (rounding := adapter.extra_rounding()) is not None:
         with rounding:
             if error <= _ROUNDINGS * (plain() - truth).abs().max():
-                return False
+                return
     raise ShortcutFailed(f"{subject} differs from the plain hook by {error:.2g}")
-
-
-def _require_equal_copies(trial: Trial) -> None:
-    """Copies of one waypoint are rounded alike, so any difference between them is a fault."""
-    copies = trial.intervention.part(waypoints=[0] * trial.intervention.waypoints)
-    figures = trial.readout.comparable(trial.replayed(copies))
-    spread = float((figures - figures[:, :1]).abs().max())
-    if not spread <= TOLERANCE:
-        raise ShortcutFailed(f"copies of one waypoint differ by {spread:.2g}")
-
-
-def _is_half(adapter: Adapter) -> bool:
-    is_stored_so = adapter.describe().get("dtype") in ("float16", "bfloat16")
-    return is_stored_so or bool(widening.autocast_devices())

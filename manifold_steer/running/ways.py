@@ -67,15 +67,15 @@ class Way:
             items=[items[row] for row in rows],
             intervention=intervention.part(rows, waypoints),
         )
-        if not has_passed and not self._passes_longer(trial, shares_rows):
+        if not has_passed and not self._passes_longer(trial):
             given = {name: x[rows][:, waypoints].detach() for name, x in outputs.items()}
-            check.verify_replay(trial, given, shares_rows)
+            check.verify_replay(trial, given)
             record.passes.append((extent, count))
         if checks_gradients:
             check.verify_gradients(trial)
             record.has_right_gradients = True
 
-    def _passes_longer(self, trial: check.Trial, shares_rows: bool) -> bool:
+    def _passes_longer(self, trial: check.Trial) -> bool:
         """A caller who has outgrown one pass will outgrow more, so try about twice the length."""
         items, count = trial.items, trial.intervention.waypoints
         extent = self._adapter.extent(items, self._sites)
@@ -98,7 +98,7 @@ class Way:
         if not wider.covers(extent) or self._record.known_failure(wider):
             return False
         try:
-            check.verify_replay(trial, shares_rows=shares_rows)
+            check.verify_replay(trial)
         except check.ShortcutFailed as failure:
             self._record.failures.append((wider, str(failure)))
             return False

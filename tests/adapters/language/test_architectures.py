@@ -68,7 +68,7 @@ def test_several_residual_streams_are_steered_in_the_users_own_calls(name):
     manifold, prompts = zoo_trial.fitted(model, job), zoo_trial.random_prompts([9, 9])
     expected = ms.steer(model, manifold, prompts, "Monday", "Tuesday", waypoints=2).probs[:, 1, 0]
     with torch.no_grad(), ms.steering(model, manifold, to="Tuesday"):
-        probs = model.model(torch.tensor(prompts)).logits[:, -1].softmax(dim=-1)
+        probs = model.model(torch.tensor(prompts), use_cache=False).logits[:, -1].softmax(dim=-1)
     monday = [tokens[0] for tokens in zoo_trial.spellings("Monday")]
     torch.testing.assert_close(probs[:, monday].sum(dim=1), expected, rtol=1e-3, atol=0)
 
