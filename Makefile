@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS = transformer-lens,nnsight,chronos,timesfm,world,dev
+EXTRAS = transformer-lens,nnsight,chronos,timesfm,world,explore,dev
 BIN = $(VENV)/bin
 
 # Torch goes in first, so that no other package picks its build.

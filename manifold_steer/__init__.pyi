@@ -12,6 +12,7 @@ from .manifolds.fit import fit
 from .manifolds.generate import generate
 from .manifolds.manifold import Manifold
 from .manifolds.paths import Path, Pullback, Route, Trip
+from .manifolds.read import Reading, read
 from .manifolds.scan import Scan, scan
 from .manifolds.steer import steer
 from .manifolds.steering import steering
@@ -32,6 +33,7 @@ __all__ = [
     "Move",
     "Path",
     "Pullback",
+    "Reading",
     "Readout",
     "Route",
     "Scan",
@@ -50,6 +52,7 @@ __all__ = [
     "isometry",
     "load",
     "move",
+    "read",
     "scan",
     "score",
     "signals",

@@ -4,15 +4,20 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from manifold_steer.devices import cpu_by_default
+
 if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
+
+SUFFIXES = (".html", ".json", ".csv")
 
 
 class NothingToDraw(ValueError):
     """The result is empty, so it has no figure."""
 
 
+@cpu_by_default
 class Result(ABC):
     """The base of every result. A subclass gives `to_frame` and `plot`.
 

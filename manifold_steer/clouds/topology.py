@@ -6,15 +6,17 @@ name a shape, which stands only if coordinates of that shape reproduce the cloud
 
 import itertools
 import math
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import pandas as pd
 from ripser import ripser
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist, squareform
+from sklearn.utils.extmath import randomized_svd
 
 from manifold_steer.clouds.charts import PRIME, Chart, Loop, exist_together, extend, make_chart
 from manifold_steer.clouds.neighbours import reach_graph
@@ -28,6 +30,10 @@ from manifold_steer.geometry.points import (
     relative_spread,
 )
 from manifold_steer.geometry.scaling import gram
+from manifold_steer.results import Result
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 Topology = Literal["line", "curve", "circle", "sheet", "cylinder", "torus", "components", "none"]
 Evidence = dict[str, Any]
@@ -74,7 +80,7 @@ _BY_DIMENSION_AND_LOOPS: dict[tuple[int, int], Topology] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Discovery:
+class Discovery(Result):
     """What `ms.discover` found.
 
     Attributes:
@@ -86,6 +92,7 @@ class Discovery:
         evidence: The measurements behind it, which docs/scores.md lists.
         domain, period: As `Concept` and `score` take them. The domain is None for "components"
             and "none".
+        view: The points in their first three principal components, for the figure.
     """
 
     topology: Topology
@@ -94,6 +101,36 @@ class Discovery:
     evidence: Evidence
     domain: str | tuple[str, ...] | None = None
     period: float | None = None
+    view: Array = field(default_factory=lambda: np.empty((0, 3)))
+
+    def to_frame(self) -> pd.DataFrame:
+        """List each point's place.
+
+        Returns:
+            A row for each `point` and `axis`, with the axis's `kind` ("line", "circle" or "piece")
+            and the point's `coordinate` on it.
+
+        Example:
+            >>> ms.discover(points).to_frame().query("axis == 0")
+        """
+        kinds = [self.domain] if isinstance(self.domain, str) else self.domain or ["piece"]
+        count, axes = self.coordinates.shape
+        points = pd.DataFrame({"point": range(count)})
+        frame = points.merge(pd.DataFrame({"axis": range(axes), "kind": kinds[:axes]}), how="cross")
+        return frame.assign(coordinate=self.coordinates.flatten())
+
+    def plot(self) -> "Figure":
+        """Draw the cloud, coloured by the first coordinate that was found.
+
+        Returns:
+            A plotly figure, in three dimensions.
+
+        Example:
+            >>> ms.discover(points).plot().show()
+        """
+        from manifold_steer.clouds.figures import cloud
+
+        return cloud(self)
 
     def __repr__(self) -> str:
         return f"Discovery({self.topology}: {self.reason})"
@@ -123,6 +160,14 @@ def discover(
         ('cylinder', ('circle', 'line'))
     """
     points = as_rows(points, "points")
+    found = _discover(points, rank=rank, seed=seed, collapse_below=collapse_below)
+    sample = points[:: math.ceil(len(points) / SAMPLE_SIZE)]
+    centre = sample.mean(axis=0)
+    _, _, directions = randomized_svd(sample - centre, n_components=3, random_state=0)
+    return replace(found, view=(points - centre) @ directions.T)
+
+
+def _discover(points: Array, *, rank: int, seed: int, collapse_below: float) -> Discovery:
     evidence: Evidence = {"relative_spread": relative_spread(points)}
     if len(points) >= FEWEST_POINTS and evidence["relative_spread"] <= collapse_below:
         return _no_shape(points, "the cloud is collapsed to a point", evidence)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from torch import Tensor
@@ -12,6 +12,7 @@ from manifold_steer.devices import cpu_by_default
 from manifold_steer.evaluation import changes, metrics
 from manifold_steer.evaluation.bootstrap import Bootstrap
 from manifold_steer.evaluation.findings import Finding, claims_geometry, to_frame, to_text, verdict
+from manifold_steer.evaluation.frames import comparison_frame
 from manifold_steer.evaluation.isometry import Isometry, isometry
 from manifold_steer.evaluation.judging import Judging
 from manifold_steer.evaluation.layout import Layout
@@ -19,11 +20,15 @@ from manifold_steer.evaluation.order import Order, against_shuffles
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.paths import Path as SteeringPath
 from manifold_steer.manifolds.trajectory import Trajectory
+from manifold_steer.results import Result
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 
 @cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Result):
     """What `compare` found. Print it, or save its page.
 
     Attributes:
@@ -162,11 +167,39 @@ class Comparison:
             f"waypoints, {run.setting}"
         )
 
-    def save(self, path: str | Path) -> Path:
-        """Write a page that needs no network (.html), all figures (.json) or the table (.csv)."""
+    def to_frame(self) -> pd.DataFrame:
+        """List every score of every path.
+
+        Returns:
+            A row for each `path`, `input`, pair of ends and `score`, with its `value`. The ends are
+            named by their nearest values, as `start` and `end`. A text input is in `prompt`.
+
+        Example:
+            >>> result.to_frame().groupby(["score", "path"]).value.mean()
+        """
+        return comparison_frame(self)
+
+    def plot(self) -> "Figure":
+        """Draw the outputs between the farthest pair of ends, path beside path.
+
+        Returns:
+            A plotly figure.
+
+        Example:
+            >>> result.plot().show()
+        """
+        from manifold_steer.report.output_figures import outputs_along
+
+        drawn = {name: run for name, run in self.examples.items() if self.paths[name].is_drawn}
+        return outputs_along(drawn or self.examples)
+
+    def _summary(self) -> list[str | pd.DataFrame]:
+        return [self.verdict, self.setting, self.findings, self.table[self.names]]
+
+    def _save(self, path: Path) -> Path:
         from manifold_steer.report.comparison_page import save_comparison
 
-        return save_comparison(self, Path(path))
+        return save_comparison(self, path)
 
     def __repr__(self) -> str:
         number = "{:.3f}".format

@@ -22,6 +22,7 @@ from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.scaling import classical_scaling
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.results import Result
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -45,7 +46,7 @@ _NUMBERS_AT_ONCE = 2**18
 
 @cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
-class Isometry:
+class Isometry(Result):
     """What `ms.isometry` found.
 
     Attributes:
@@ -82,10 +83,34 @@ class Isometry:
         }
 
     def plot(self) -> "Figure":
-        """A plotly figure of the three layouts that `mds` gives."""
+        """Draw the three layouts that `mds` gives.
+
+        Returns:
+            A plotly figure.
+
+        Example:
+            >>> ms.isometry(manifold).plot().show()
+        """
         from manifold_steer.report.figures import scalings
 
         return scalings(self)
+
+    def to_frame(self) -> pd.DataFrame:
+        """List the correlations.
+
+        Returns:
+            A row for each kind of `centroids` and of `distance`, with Pearson's `r`.
+
+        Example:
+            >>> ms.isometry(manifold).to_frame().query("distance == 'chord'")
+        """
+        table = self.table.rename_axis("centroids").reset_index()
+        return table.melt("centroids", var_name="distance", value_name="r")
+
+    def _summary(self) -> list[str | pd.DataFrame]:
+        headline = "Pearson's r between distances among activations and among outputs"
+        order = f"The order against shuffled ones: p = {self.order.p_value:.3f}"
+        return [headline, self.table, order]
 
     def __repr__(self) -> str:
         table = self.table.round(3)

@@ -9,10 +9,12 @@ import pandas as pd
 
 from manifold_steer.evaluation.compare import compare
 from manifold_steer.forecasting.instrument import Clouds, Factors, Instrument
+from manifold_steer.forecasting.long_form import scores_in_long_form
 from manifold_steer.forecasting.readout import ForecastReadout
 from manifold_steer.geometry.points import COLLAPSE
 from manifold_steer.manifolds.scan import Scan, scan
 from manifold_steer.manifolds.trajectory import Trajectory
+from manifold_steer.results import Result
 from manifold_steer.running.adapter import Adapter, Model
 from manifold_steer.running.capturing import capture
 from manifold_steer.running.registry import wrap
@@ -30,7 +32,7 @@ _SCAN_VIEW = View(noise=0.05)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Survey:
+class Survey(Result):
     """What `ms.sweep` found. Print it for a summary.
 
     Attributes:
@@ -59,26 +61,37 @@ class Survey:
         return summary.assign(writable_at=[self._writable_at(factor) for factor, _ in chosen.index])
 
     def plot(self) -> "Figure":
-        """A plotly figure of the scores by layer."""
+        """Draw the scores by layer.
+
+        Returns:
+            A plotly figure.
+
+        Example:
+            >>> found.plot().show()
+        """
         from manifold_steer.forecasting.factor_figures import by_layer
 
         return by_layer(self.table)
 
-    def save(self, path: str | Path) -> Path:
-        """Write the results.
-
-        Args:
-            path: An .html file for a page, or a .csv or .json file for the table.
+    def to_frame(self) -> pd.DataFrame:
+        """List the scores.
 
         Returns:
-            The path that was written.
+            A row for each factor, parameter, layer and score, with the `score`'s name and its
+            `value`. Scores that do not apply are left out.
 
         Example:
-            >>> found.save("sweep.html")
+            >>> found.to_frame().query("score == 'probe_r2'")
         """
+        return scores_in_long_form(self.table)
+
+    def _summary(self) -> list[str | pd.DataFrame]:
+        return [f"Factors in {self.model}", self.summary]
+
+    def _save(self, path: Path) -> Path:
         from manifold_steer.forecasting.pages import save_survey
 
-        return save_survey(self, Path(path))
+        return save_survey(self, path)
 
     def __repr__(self) -> str:
         return self.summary.to_string(float_format="{:.2f}".format, na_rep="–")

@@ -15,7 +15,9 @@ import torch
 from manifold_steer import limits
 from manifold_steer.files import check_suffix, replacing
 from manifold_steer.forecasting.instrument import Factors, Instrument
+from manifold_steer.forecasting.long_form import scores_in_long_form
 from manifold_steer.geometry.points import COLLAPSE
+from manifold_steer.results import NothingToDraw, Result
 from manifold_steer.running.adapter import Model
 from manifold_steer.running.registry import wrap
 from manifold_steer.running.site import Layer
@@ -30,7 +32,7 @@ _FORMAT = "manifold-steer tracking 1"
 _USUAL_FACTORS = ("linear_trend_slope", "spike_time_frac", "sine_frequency_hz")
 
 
-class Tracker:
+class Tracker(Result):
     """Scores a model again and again as it trains, on the same series each time.
 
     The scores are kept in a file, whose first line holds the settings and each later line one
@@ -140,28 +142,35 @@ class Tracker:
         self._records[step] = record
 
     def plot(self) -> "Figure":
-        """A plotly figure of the scores by step, with a line for each layer."""
+        """Draw the scores by step, with a line for each layer.
+
+        Returns:
+            A plotly figure.
+
+        Example:
+            >>> tracker.plot().show()
+        """
         from manifold_steer.forecasting.factor_figures import by_step
 
         if not self._records:
-            raise ValueError(f"{self.path} has no steps yet.")
+            raise NothingToDraw(f"{self.path} has no steps yet.")
         return by_step(self.table)
 
-    def save(self, path: str | Path) -> Path:
-        """Write the results so far.
-
-        Args:
-            path: An .html file for a page, or a .csv or .json file for the table.
+    def to_frame(self) -> pd.DataFrame:
+        """List the scores so far.
 
         Returns:
-            The path that was written.
+            What `Survey.to_frame` gives, with a first column `step`.
 
         Example:
-            >>> tracker.save("run.html")
+            >>> tracker.to_frame().query("score == 'probe_r2'")
         """
+        return scores_in_long_form(self.table)
+
+    def _save(self, path: Path) -> Path:
         from manifold_steer.forecasting.pages import save_tracking
 
-        return save_tracking(self, Path(path))
+        return save_tracking(self, path)
 
     def __repr__(self) -> str:
         names = ", ".join(self.instrument.sweeps)

@@ -25,10 +25,12 @@ from manifold_steer.manifolds.provenance import Provenance
 from manifold_steer.manifolds.support import check_supported
 from manifold_steer.manifolds.task import Task
 from manifold_steer.manifolds.writes import Write
+from manifold_steer.results import SUFFIXES, Result
 from manifold_steer.running.readout import Outputs
 from manifold_steer.running.site import Layer, Site, parse_positions, spell_positions
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
     from plotly.graph_objects import Figure
 
 Place = Value | Sequence[Value] | Tensor
@@ -37,7 +39,7 @@ Place = Value | Sequence[Value] | Tensor
 
 @cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
-class Manifold:
+class Manifold(Result):
     """The shape of one concept in one model, and that of the model's outputs along it.
 
     `ms.fit` and `ms.load` make one. It may have several sites: layers, tokens, or both. Its
@@ -224,6 +226,21 @@ class Manifold:
         """
         return replace(self, provenance=None)
 
+    def to_frame(self) -> "DataFrame":
+        """List where the manifold passes at each of the concept's values.
+
+        Returns:
+            A row for each site, value and principal component: `layer`, `position`, `coordinate`,
+            `value`, `component`, and the `activation` along that component.
+
+        Example:
+            >>> months.to_frame().pivot(index="value", columns="component", values="activation")
+        """
+        # A manifold also loads on remote servers, which have no pandas.
+        from manifold_steer.manifolds.frames import manifold_frame
+
+        return manifold_frame(self)
+
     def plot(self) -> "Figure":
         """Draw the manifold and its centroids.
 
@@ -241,7 +258,8 @@ class Manifold:
         """Write a safetensors file that `ms.load` reads. It includes the held-out inputs.
 
         Args:
-            path: of the file.
+            path: of the file. One that ends in ".html" gets a page with the figure instead, and
+                ".csv" or ".json" the table of `to_frame`.
 
         Returns:
             That path.
@@ -251,6 +269,8 @@ class Manifold:
         """
         from manifold_steer.manifolds.storage import save
 
+        if Path(path).suffix.lower() in SUFFIXES:
+            return super().save(path)
         return save(self, Path(path))
 
     def parts(self, position: Position = None) -> list[Part]:

@@ -20,6 +20,7 @@ from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.position_scores import on_track, skill
 from manifold_steer.manifolds.writes import Destination
 from manifold_steer.progress import progress
+from manifold_steer.results import Result
 from manifold_steer.running.adapter import Item, Model
 from manifold_steer.running.capturing import capture
 from manifold_steer.running.registry import wrap
@@ -38,7 +39,7 @@ _AS_GOOD = 0.05  # a layer that steers within this of the best is about as good
 
 @cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
-class Scan:
+class Scan(Result):
     """What `scan` found.
 
     Attributes:
@@ -79,16 +80,37 @@ class Scan:
         )
 
     def plot(self) -> "Figure":
-        """A plotly figure of readability and steerability by layer."""
+        """Draw readability and steerability by layer, with a ring round the chosen one.
+
+        Returns:
+            A plotly figure.
+
+        Example:
+            >>> found.plot().show()
+        """
         from manifold_steer.report.scan_page import by_layer
 
         return by_layer(self)
 
-    def save(self, path: str | Path) -> Path:
-        """Write a page (.html) or the table (.json, .csv), and return the path."""
+    def to_frame(self) -> pd.DataFrame:
+        """List the scores by layer.
+
+        Returns:
+            A row for each layer and score: `layer`, its `verdict`, the `score`'s name and its
+            `value`.
+
+        Example:
+            >>> found.to_frame().query("score == 'steerability'")
+        """
+        return self.table.reset_index().melt(["layer", "verdict"], var_name="score")
+
+    def _summary(self) -> list[str | pd.DataFrame]:
+        return [self.verdict, self.table]
+
+    def _save(self, path: Path) -> Path:
         from manifold_steer.report.scan_page import save_scan
 
-        return save_scan(self, Path(path))
+        return save_scan(self, path)
 
     def __repr__(self) -> str:
         return f"{self.verdict}\n\n{self.table.to_string(float_format='{:.2f}'.format)}"

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from manifold_steer.devices import cpu_by_default
 from manifold_steer.files import replacing
-from manifold_steer.manifolds import migrations, schema
+from manifold_steer.manifolds import hub, migrations, schema
 from manifold_steer.manifolds.manifold import Manifold
 
 _FORMAT = "manifold-steer"
@@ -37,15 +37,18 @@ def load(path: str | Path) -> Manifold:
     """Read a manifold that this or any earlier release saved. Nothing in the file is run.
 
     Args:
-        path: a file that `Manifold.save` wrote.
+        path: a file that `Manifold.save` wrote. One on the Hugging Face Hub is named as
+            "hf://owner/repository/file", or with a revision as "hf://owner/repository@v1/file".
+            It is downloaded once, into the Hub's usual cache.
 
     Returns:
         The manifold.
 
     Example:
         >>> months = ms.load("months.safetensors")
+        >>> months = ms.load("hf://your-name/manifolds/gpt2/months.safetensors")
     """
-    path = Path(path).expanduser()
+    path = hub.download(path) if hub.is_address(path) else Path(path).expanduser()
     metadata, tensors = _read(path)
     version, header = metadata.get("version"), metadata.get("manifold", "")
     if version not in _READERS:
@@ -63,7 +66,9 @@ def load(path: str | Path) -> Manifold:
 
 def _read(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
     if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
+        may_be_on_hub = len(path.parts) > 2 and not Path(path.parts[0]).exists()
+        hint = f' For one on the Hugging Face Hub, write "hf://{path}".' if may_be_on_hub else ""
+        raise FileNotFoundError(f"There is no file {path}.{hint}")
     try:
         with safe_open(path, "pt") as file:
             metadata, names = file.metadata() or {}, file.keys()

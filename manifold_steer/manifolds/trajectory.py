@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from torch import Tensor
 
 from manifold_steer.devices import cpu_by_default
+from manifold_steer.manifolds.frames import reached_frame, trajectory_frame
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.paths import Path, Route, Trip
+from manifold_steer.manifolds.task import spell
 from manifold_steer.manifolds.writes import Write
+from manifold_steer.results import Result
 from manifold_steer.running.readout import Outputs, Readout
 from manifold_steer.running.runner import Engine
 
@@ -18,7 +22,7 @@ if TYPE_CHECKING:
 
 @cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Trajectory:
+class Trajectory(Result):
     """What a model gave at each waypoint of a path. `ms.steer` makes one. Tensors are on the CPU.
 
     Attributes:
@@ -28,6 +32,7 @@ class Trajectory:
         way: which way to replay ran, such as "masked" or "cached". See docs/replay.md.
         hook_reason: why the hook ran, if it did.
         inputs: as the model saw them. For a language model, these are token ids.
+        prompts: the inputs as text. None if the model does not take text.
         route: the waypoints.
         readout: what read the model's outputs.
         results: all that it gave, each `[input, waypoint, ...]`.
@@ -40,6 +45,7 @@ class Trajectory:
     way: str
     hook_reason: str
     inputs: list[Any]
+    prompts: list[str] | None = None
     route: Route
     readout: Readout
     results: Outputs
@@ -48,6 +54,7 @@ class Trajectory:
     def of(cls, trip: Trip, path: Path, route: Route, results: Outputs) -> "Trajectory":
         """Record a route that the trip's runner has followed."""
         runner = trip.runner
+        texts = [runner.adapter.text(item) for item in runner.items]
         return cls(
             manifold=trip.manifold,
             path=path.name,
@@ -56,6 +63,7 @@ class Trajectory:
             way=runner.way,
             hook_reason=runner.hook_reason,
             inputs=[item.data for item in runner.items],
+            prompts=[text for text in texts if text is not None] or None,
             route=route,
             readout=runner.readout,
             results=results,
@@ -109,14 +117,47 @@ class Trajectory:
         return f"{self.write} write, on {self.engine}{reason}"
 
     def plot(self) -> "Figure":
-        """A plotly figure of the outputs along the path."""
+        """Draw the outputs along the path. Probabilities are averaged over the inputs.
+
+        Returns:
+            A plotly figure.
+
+        Example:
+            >>> run.plot().show()
+        """
         from manifold_steer.report.output_figures import outputs_along
 
         return outputs_along({self.path: self})
 
+    def to_frame(self) -> pd.DataFrame:
+        """List the outputs, with the names of their prompts, values and answers.
+
+        Returns:
+            A row for each input, waypoint and output. `input`, `prompt` and `waypoint` say which.
+            `coordinate` and its nearest `value` are what was asked for, and `reached` is what the
+            output expresses. Last come `answer` and `probability`. Outputs that are not answers
+            have `output` and `level` there, such as a forecast's step and its median.
+
+        Example:
+            >>> run.to_frame().query("answer == 'May'").probability.max()
+        """
+        return trajectory_frame(self)
+
+    def _summary(self) -> list[str | pd.DataFrame]:
+        return [repr(self), reached_frame(self)]
+
     def __repr__(self) -> str:
         inputs, waypoints = self.results["behavior"].shape[:2]
+        ends = ""
+        if len(self.route.coordinates) == 1:
+            space = self.manifold.space
+            nearest = space.nearest(self.route.coordinates[0, [0, -1]])
+            start, end = (spell(space.values[index]) for index in nearest)
+            ends = f" from {start} to {end}"
+        shown = "1 input" if inputs == 1 else f"{inputs} inputs"
+        if self.prompts:
+            shown += f" ({self.prompts[0]!r:.60}{', …' if inputs > 1 else ''})"
         return (
-            f"Trajectory({self.manifold.name!r}, {self.path} path, {inputs} inputs × {waypoints} "
+            f"Trajectory({self.manifold.name!r}, {self.path} path{ends}, {shown} × {waypoints} "
             f"waypoints, {self.setting}) {self.route.summary}"
         ).strip()

@@ -16,6 +16,7 @@ from manifold_steer.report.style import (
     LIGHT_GREY,
     MAX_LABELS,
     path_colour,
+    rounded,
     styled,
     text,
     value_colours,
@@ -95,7 +96,7 @@ def _xyz(points: Tensor) -> dict[str, Any]:
 
 def _markers(points: Tensor, values: Sequence[Value], colours: str | list[str]) -> Scatter3d:
     """Points, with as many labels as can be read."""
-    names = [text(_rounded(value)) for value in values]
+    names = [text(rounded(value)) for value in values]
     every = 1 if len(names) <= MAX_LABELS else len(names) // 10
     return Scatter3d(
         **_xyz(points),
@@ -106,7 +107,3 @@ def _markers(points: Tensor, values: Sequence[Value], colours: str | list[str]) 
         marker={"size": 5 if every == 1 else 3, "color": colours},
         showlegend=False,
     )
-
-
-def _rounded(value: Value) -> Value:
-    return float(f"{value:.3g}") if isinstance(value, float) and abs(value) < 100 else value

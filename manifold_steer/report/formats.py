@@ -10,6 +10,7 @@ import pandas as pd
 
 from manifold_steer.files import check_suffix, replacing
 from manifold_steer.report.page import Page
+from manifold_steer.results import SUFFIXES
 
 
 def save(
@@ -20,7 +21,7 @@ def save(
     page: Callable[[], Page],
 ) -> Path:
     """Write a result in the form that the path's suffix names. Only that form is computed."""
-    suffix = check_suffix(path, ".html", ".json", ".csv")
+    suffix = check_suffix(path, *SUFFIXES)
     if suffix == ".html":
         return page().write(path)
     if callable(table):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.report.formats import save
 from manifold_steer.report.page import Page, Section, render
 from manifold_steer.results import NothingToDraw, Result
@@ -14,6 +15,7 @@ _IN_NOTEBOOK = Markup(
 )
 
 
+@cpu_by_default
 def display_result(result: Result) -> None:
     """Show the summary, and below it the main figure. A terminal shows only the result's text."""
     from IPython.display import display

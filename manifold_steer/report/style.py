@@ -7,6 +7,7 @@ import numpy as np
 from plotly.colors import qualitative, sample_colorscale
 from plotly.graph_objects import Figure
 
+from manifold_steer.concepts.values import Value
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.task import spell
 
@@ -26,6 +27,13 @@ def text(value: Any) -> str:
     return escape(spell(value), quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
 
 
+def rounded(value: Value) -> Value:
+    """A value or a coordinate, with no more digits than a label needs."""
+    if isinstance(value, tuple):
+        return tuple(rounded(part) for part in value)
+    return float(f"{value:.3g}") if isinstance(value, float) and abs(value) < 100 else value
+
+
 def evenly(count: int, most: int) -> list[int]:
     """At most so many indices, from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
@@ -37,6 +45,8 @@ def path_colour(path: str) -> str:
 
 def value_colours(manifold: Manifold) -> list[str]:
     """By the first coordinate, on a scale that closes if that axis does."""
+    if manifold.space.categorical:
+        return [series_colour(index) for index in range(len(manifold.values))]
     spline = manifold.spline
     shares = (manifold.space.coordinates - spline.low) / (spline.high - spline.low)
     share = shares[:, 0].clamp(0, 1)

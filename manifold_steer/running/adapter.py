@@ -179,6 +179,16 @@ class Adapter(ABC):
         """This model, set up to describe its inputs and not to predict from them."""
         return self
 
+    def text(self, item: Item) -> str | None:
+        """An input as text. None for a model that does not take text."""
+        return None
+
+    def token_texts(self, item: Item) -> list[str]:
+        """The text of each of an input's tokens, if `capture` can read a site `by_token`."""
+        raise ValueError(
+            f"{self.name} is not a causal language model, so it has no tokens to read."
+        )
+
     def answer_length(self, answer: str) -> int:
         """How many tokens the model takes for a word in mid-sentence."""
         return 1

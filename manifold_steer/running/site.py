@@ -16,7 +16,7 @@ Every call spells tokens in the same way, and `parse_positions` is the one reade
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 
 import torch
@@ -41,11 +41,13 @@ _NEVER = 2**62  # a position that no text reaches
 class Site:
     """One layer, and the tokens that are meant there.
 
-    A site of several tokens is read as their mean, and each of them is written.
+    A site of several tokens is read as their mean, and each of them is written. A site
+    `by_token` is only for reading, and gives every token of the input apart: `[token, width]`.
     """
 
     layer: Layer
     positions: Positions = ()
+    by_token: bool = field(default=False, repr=False)
 
     @property
     def is_span(self) -> bool:

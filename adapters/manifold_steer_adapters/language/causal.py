@@ -28,6 +28,7 @@ from manifold_steer_adapters.language.generation import Writer
 from manifold_steer_adapters.language.layout import Tails
 from manifold_steer_adapters.language.prompts import Prompts, real_ids
 from manifold_steer_adapters.language.sites import Recording, writing
+from manifold_steer_adapters.language.spelling import token_texts
 from manifold_steer_adapters.language.ways import Ways, grouped, wants_side_effects
 from manifold_steer_adapters.language.writing import CausalLanguage
 from manifold_steer_adapters.stacking import in_input_order
@@ -78,6 +79,12 @@ class CausalLM(Adapter):
 
     def language(self) -> Language:
         return CausalLanguage(self)
+
+    def text(self, item: Item) -> str:
+        return self.prompts.text(item.data)
+
+    def token_texts(self, item: Item) -> list[str]:
+        return token_texts(item.data, self.prompts.text)
 
     def answer_length(self, answer: str) -> int:
         return len(self.prompts.spell(f" {answer.strip()}"))

@@ -80,6 +80,8 @@ class Recording:
 
     def _read(self, site: Site, activations: Tensor) -> Tensor:
         selected, rows = self._selections[site.positions], self._rows.to(activations.device)
+        if site.by_token:
+            return activations[rows]
         if not site.is_pooled:
             return activations[rows, selected.indices[:, 0].to(activations.device)]
         places = torch.arange(activations.shape[1], device="cpu").expand(len(rows), -1)

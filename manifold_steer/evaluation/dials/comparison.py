@@ -17,6 +17,7 @@ from manifold_steer.evaluation.findings.errors import FEWEST_PAIRS
 from manifold_steer.manifolds.ability import shortfall
 from manifold_steer.manifolds.dials.prompts import last_words
 from manifold_steer.manifolds.manifold import Manifold
+from manifold_steer.results import Result
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -31,7 +32,7 @@ MEANINGS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DialComparison:
+class DialComparison(Result):
     """What `compare` found by generating and judging. Print it, or save its page.
 
     Attributes:
@@ -202,21 +203,13 @@ class DialComparison:
 
         return asked_against_achieved(self)
 
-    def save(self, path: str | Path) -> Path:
-        """Write a page that needs no network (.html), all figures (.json) or the table (.csv).
+    def _summary(self) -> list[str | pd.DataFrame]:
+        return [self.verdict, self.setting, self.findings, self.table]
 
-        Args:
-            path: of the file.
-
-        Returns:
-            That path.
-
-        Example:
-            >>> ms.compare(model, stars).save("stars.html")
-        """
+    def _save(self, path: Path) -> Path:
         from manifold_steer.report.dial_page import save_dial_comparison
 
-        return save_dial_comparison(self, Path(path))
+        return save_dial_comparison(self, path)
 
     def __repr__(self) -> str:
         table = self.table.to_string(float_format="{:.3f}".format, index_names=False)

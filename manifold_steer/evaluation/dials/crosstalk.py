@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations, product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import torch
@@ -14,7 +15,11 @@ from manifold_steer.evaluation.dials.scores import distance
 from manifold_steer.manifolds.dials.offsets import adding
 from manifold_steer.manifolds.dials.prompts import last_words
 from manifold_steer.manifolds.dials.sampling import Samples
+from manifold_steer.results import Result
 from manifold_steer.running.intervention import Intervention
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 _MOST_VALUES = 3  # of each dial, since every combination is written
 
@@ -29,7 +34,7 @@ MEANINGS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Crosstalk:
+class Crosstalk(Result):
     """What `compare` found for two dials at once. Print it, or save its page.
 
     Attributes:
@@ -64,21 +69,26 @@ class Crosstalk:
         """
         return self.samples.copy()
 
-    def save(self, path: str | Path) -> Path:
-        """Write a page that needs no network (.html), all figures (.json) or the table (.csv).
-
-        Args:
-            path: of the file.
+    def plot(self) -> "Figure":
+        """Draw how far each dial's score is moved by that dial, and by the other.
 
         Returns:
-            That path.
+            A plotly figure.
 
         Example:
-            >>> ms.compare(model, [stars, year]).save("both.html")
+            >>> ms.compare(model, [stars, year]).plot().show()
         """
+        from manifold_steer.report.bars import effects
+
+        return effects(self.table)
+
+    def _summary(self) -> list[str | pd.DataFrame]:
+        return [self.verdict, self.setting, self.table]
+
+    def _save(self, path: Path) -> Path:
         from manifold_steer.report.dial_page import save_crosstalk
 
-        return save_crosstalk(self, Path(path))
+        return save_crosstalk(self, path)
 
     def __repr__(self) -> str:
         table = self.table.to_string(float_format="{:.3f}".format, index_names=False)
