@@ -4,7 +4,8 @@ python benchmarks/quality.py [SECTION ...]
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,8 @@ import pandas as pd
 import torch
 
 import manifold_steer as ms
+from manifold_steer.evaluation.layout import Layout
+from manifold_steer.evaluation.order import against_shuffles
 
 Row = dict[str, Any]
 CONCEPTS = ("weekdays", "months", "letters", "ages")
@@ -39,11 +42,72 @@ def concepts() -> Iterator[Row]:
 def isometry() -> Iterator[Row]:
     """GPT-2, layer 10; fitted / shuffled / random."""
     for name in CONCEPTS:
-        found = ms.isometry(fitted(name))
-        table = found.table
-        yield {"concept": name, "order p": found.order.p_value} | {
-            c: " / ".join(f"{x:.3f}" for x in table[c]) for c in table
+        table = ms.isometry(fitted(name)).table
+        yield {"concept": name} | {c: " / ".join(f"{x:.3f}" for x in table[c]) for c in table}
+
+
+def findings() -> Iterator[Row]:
+    """GPT-2, layer 10; 8 prompts, 21 pairs and 13 waypoints."""
+    for name in CONCEPTS:
+        result = ms.compare(model("gpt2"), fitted(name), paths=TWO, prompts=8, waypoints=13)
+        found = result.findings.drop("unseen")
+        with_cues = replace(Layout.of(fitted(name)), sets=None, cue_free_points=None)
+        yield {
+            "concept": name,
+            **{row.Index: f"{row.status} {row.figure:.3f}" for row in found.itertuples()},
+            "order p": result.order.p_value,
+            "values compared": result.order.values,
+            "closeness with cues": against_shuffles(with_cues).closeness,
         }
+
+
+YEAR_TEMPLATES = (
+    "Between {x} and",
+    "He played in {x} and",
+    "The years {w}, {x},",
+    "Results for {x} and",
+    "It ran in {w}, {x} and",
+    "She won in {x} and again in",
+    "In the winter of {x} and the spring of",
+    "It was built in late {x} or early",
+)
+
+
+def years(listed: bool = True, templates: Sequence[str] = YEAR_TEMPLATES) -> ms.Concept:
+    """1950 to 1999, as listed values or as plain numeric labels."""
+    values = range(1950, 2000)
+    groups = [[(t.format(w=year - 2, x=year - 1), year) for year in values] for t in templates]
+    return ms.Concept.from_groups(groups, values if listed else None, name="years")
+
+
+def unseen() -> Iterator[Row]:
+    """The share of writes that land on values which the fit left out."""
+    phase = ms.signals.factors.phase()
+    angles = phase.nodes()[0].values
+    quarters = [angle for i, angle in enumerate(angles) if i % 12 in (5, 6, 7)]
+    cases = {
+        "ages": ("gpt2", ms.concepts.ages(), 10, range(13, 100, 7)),
+        "years": ("gpt2", years(), 10, range(1953, 1999, 7)),
+        "months": ("gpt2", ms.concepts.months(), 10, ["April", "September"]),
+        "phase": ("amazon/chronos-bolt-tiny", phase, 2, quarters),
+    }
+    for name, (model_name, concept, layer, left_out) in cases.items():
+        manifold = ms.fit(model(model_name), concept, layer, leave_out=left_out)
+        result = ms.compare(model(model_name), manifold, paths="manifold", pairs=1, waypoints=2)
+        yield {"concept": name, **result.findings.loc["unseen"]}
+
+
+def labels() -> Iterator[Row]:
+    """distilgpt2, layer 4; the share of writes whose top answer is the year that was asked for."""
+    small = model("distilbert/distilgpt2")
+    prompts = [prompt for prompt, _ in years().held_out[::13]]
+    for templates in (YEAR_TEMPLATES, YEAR_TEMPLATES[:3], YEAR_TEMPLATES[:1]):
+        row: Row = {"fitted templates": len(set(years(templates=templates).groups))}
+        for column, listed in (("with values=", True), ("without", False)):
+            manifold = ms.fit(small, years(listed, templates), layer=4)
+            run = ms.steer(small, manifold, prompts, 1950, 1999, waypoints=50)
+            row[column] = float((run.reached == run.coordinates.round()).double().mean())
+        yield row
 
 
 def graphs() -> Iterator[Row]:
@@ -172,7 +236,20 @@ def pullback() -> Iterator[Row]:
 
 
 SECTIONS = {
-    f.__name__: f for f in (concepts, isometry, graphs, scans, word, generation, tuning, pullback)
+    section.__name__: section
+    for section in (
+        concepts,
+        findings,
+        unseen,
+        labels,
+        isometry,
+        graphs,
+        scans,
+        word,
+        generation,
+        tuning,
+        pullback,
+    )
 }
 
 if __name__ == "__main__":

@@ -133,6 +133,7 @@ class Comparison(Result):
             landings=self.landings,
             inputs=self.inputs,
             groups=self.groups,
+            pairs=self.pairs,
             seed=self.seed,
         ).all_findings()
 

@@ -1,5 +1,6 @@
 """From the scores of a comparison to its six findings."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ class Judging:
         scores: by row and score, `[input, pair]`.
         judged_by: the name of the main error.
         landings: by row, whether each input landed on each left-out value.
+        pairs: the ends, `[pair, start and end, axis]`.
     """
 
     manifold: Manifold
@@ -31,6 +33,7 @@ class Judging:
     landings: Mapping[str, Tensor] | None
     inputs: Sequence[Any]
     groups: Sequence[int]
+    pairs: Tensor
     seed: int
 
     def all_findings(self) -> list[Finding]:
@@ -73,7 +76,15 @@ class Judging:
             groups=[self.groups[index] for index in self._counted],
             seed=self.seed,
             seen=sum(self._was_fitted),
+            every_pair=self._has_every_pair,
         )
+
+    @cached_property
+    def _has_every_pair(self) -> bool:
+        space = self.manifold.space
+        ends = space.nearest(self.pairs).sort(dim=1).values
+        distinct = ends[ends[:, 0] != ends[:, 1]].unique(dim=0)
+        return len(distinct) == math.comb(len(space.values), 2)
 
     @property
     def _top_answer_errors(self) -> list[str]:

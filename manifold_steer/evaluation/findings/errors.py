@@ -41,6 +41,8 @@ class Errors:
         groups: each input's template. Inputs of one group are resampled together.
         seed: of the resampling.
         seen: how many further inputs were set aside, because the fit saw them.
+        every_pair: whether the pairs are all that there are. Then they are not a sample, and only
+            the inputs are resampled.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Errors:
     groups: Sequence[int]
     seed: int = 0
     seen: int = 0
+    every_pair: bool = False
 
     def obstacle(self, *others: str) -> str | None:
         """Why the manifold cannot be tested against these rows, if it cannot."""
@@ -65,6 +68,8 @@ class Errors:
 
     def gain_over(self, other: str) -> Gain:
         ours, theirs = self.rows["manifold"].double(), self.rows[other].double()
-        bootstrap = Bootstrap(self.groups, ours.shape[1], self.seed)
-        low, high = bootstrap.interval(theirs - ours)
+        gains = theirs - ours
+        if self.every_pair:
+            gains = gains.nanmean(dim=1, keepdim=True)
+        low, high = Bootstrap(self.groups, gains.shape[1], self.seed).interval(gains)
         return Gain(self.name, float(ours.nanmean()), float(theirs.nanmean()), low, high)
