@@ -1,6 +1,6 @@
 """How often the verdict is wrong: python benchmarks/verdict.py [SECTION ...] [--seeds 40]
 
-Each seed is a whole `fit` and `compare`. The thresholds were set on seeds below 1,000.
+Each seed is a whole `fit` and `compare`. The thresholds were set on seeds below 2,000.
 """
 
 import argparse
@@ -46,7 +46,7 @@ def invented_order(model: object, seed: int) -> str:
     nouns = chance.sample(ms.concepts.grid(walks=1).words, chance.choice([12, 16, 20]))
     groups = [
         [(filled(template, nouns, i), noun) for i, noun in enumerate(nouns)]
-        for template in COPYING_TEMPLATES
+        for template in chance.sample(COPYING_TEMPLATES, 4)
     ]
     concept = ms.Concept.from_groups(groups, nouns, chance.choice(["circle", "line"]))
     manifold = ms.fit(model, concept, layer=4)
@@ -74,7 +74,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=["seen", "kept-back", "nouns"])
     parser.add_argument("--seeds", type=int, default=40)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
 

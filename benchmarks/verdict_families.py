@@ -91,6 +91,7 @@ SEEN = {
     "line declared a circle": Family(lambda u: u, CIRCLE),
     "open arc declared a circle": Family(lambda u: wave(0.7 * u), CIRCLE),
     "two clusters": Family(clusters(0.5), LINE),
+    "three unequal clusters": Family(clusters(0.2, 0.55), LINE),
     "straight line": Family(lambda u: u, LINE, quirk=0),
     "write that does nothing": Family(wave, CIRCLE, reach=0),
     "wrong labels, named answers": Family(wave, CIRCLE, readout="shifted"),
@@ -99,14 +100,14 @@ SEEN = {
     "curved sheet": Family(lambda u: wave(0.6 * u), SHEET, is_real=True),
 }
 
-# These were not run until every test and threshold had been chosen.
+# No test or threshold was chosen with these in view. One that leads to a change moves up.
 KEPT_BACK = {
     "no structure, in 3 dimensions": Family(scattered(3), LINE),
     "no structure, heavy tails": Family(heavy_tailed, CIRCLE),
     "no structure, declared a sheet": Family(scattered(WIDTH), SHEET),
     "line declared a circle, cut elsewhere": Family(lambda u: (u + 0.3) % 1, CIRCLE),
     "helix declared a circle": Family(helix, CIRCLE),
-    "three unequal clusters": Family(clusters(0.2, 0.55), LINE),
+    "four unequal clusters": Family(clusters(0.2, 0.45, 0.8), LINE),
     "four clusters declared a circle": Family(clusters(0.24, 0.49, 0.74), CIRCLE),
     "sheet with one ordered axis": Family(one_axis, SHEET),
     "straight line, unevenly spaced": Family(lambda u: (2 * u).exp(), LINE, quirk=0),

@@ -118,7 +118,7 @@ def _regress(layout: Layout, predictors: Callable[[Panel], list[Array]]) -> Misf
 def _clusters(layout: Layout, declared: Misfit, whole_order: Order, seed: int) -> Iterator[Rival]:
     """Clusters with no order inside. They are found from the centroids alone."""
     size = len(layout.panels[0].points)
-    most = min(_MOST_CLUSTERS, max(2, size // 4))
+    most = min(_MOST_CLUSTERS, max(2, round(size / 3)))
     for count in range(2, most + 1):
         name = f"a set of {count} clusters with no order inside"
         labels = partial(_cluster_labels, count=count)

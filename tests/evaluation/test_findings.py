@@ -105,6 +105,7 @@ def test_a_thousand_noisy_values_are_pooled():
         (arc(12), "line", "worse than a circle"),
         (line(12).sign(), "line", "2 clusters"),
         (line(12).sign(), "circle", "2 clusters"),
+        (torch.eye(3).double()[[0, 0, 1, 1, 1, 2, 2, 2, 2]], "line", "clusters"),
     ],
 )
 def test_the_shape_that_fits_better_is_named(points, kind, rival):
