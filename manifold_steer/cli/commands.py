@@ -7,6 +7,7 @@ from importlib.metadata import version
 from cyclopts import App, Parameter
 
 from manifold_steer.cli.compare import compare
+from manifold_steer.cli.explore import explore
 from manifold_steer.cli.fit import fit
 from manifold_steer.cli.generate import generate
 from manifold_steer.cli.scan import scan
@@ -20,6 +21,7 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 app.command(compare)
+app.command(explore)
 app.command(fit)
 app.command(generate)
 app.command(scan)

@@ -132,6 +132,9 @@ class Discovery(Result):
 
         return cloud(self)
 
+    def _summary(self) -> list[str | pd.DataFrame]:
+        return [f"The shape is “{self.topology}”: {self.reason}."]
+
     def __repr__(self) -> str:
         return f"Discovery({self.topology}: {self.reason})"
 

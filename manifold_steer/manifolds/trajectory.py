@@ -144,20 +144,26 @@ class Trajectory(Result):
         return trajectory_frame(self)
 
     def _summary(self) -> list[str | pd.DataFrame]:
-        return [repr(self), reached_frame(self)]
+        setting = f"{self.results['behavior'].shape[1]} waypoints, {self.setting}."
+        lead = f"{setting} {self.route.summary}".strip()
+        return [f"{self.manifold.name} along the {self._way}", lead, reached_frame(self)]
+
+    @property
+    def _way(self) -> str:
+        """The path, with its ends if all of the inputs share them."""
+        if len(self.route.coordinates) > 1:
+            return f"{self.path} path"
+        space = self.manifold.space
+        nearest = space.nearest(self.route.coordinates[0, [0, -1]])
+        start, end = (spell(space.values[index]) for index in nearest)
+        return f"{self.path} path from {start} to {end}"
 
     def __repr__(self) -> str:
         inputs, waypoints = self.results["behavior"].shape[:2]
-        ends = ""
-        if len(self.route.coordinates) == 1:
-            space = self.manifold.space
-            nearest = space.nearest(self.route.coordinates[0, [0, -1]])
-            start, end = (spell(space.values[index]) for index in nearest)
-            ends = f" from {start} to {end}"
         shown = "1 input" if inputs == 1 else f"{inputs} inputs"
         if self.prompts:
             shown += f" ({self.prompts[0]!r:.60}{', …' if inputs > 1 else ''})"
         return (
-            f"Trajectory({self.manifold.name!r}, {self.path} path{ends}, {shown} × {waypoints} "
+            f"Trajectory({self.manifold.name!r}, {self._way}, {shown} × {waypoints} "
             f"waypoints, {self.setting}) {self.route.summary}"
         ).strip()
