@@ -90,26 +90,26 @@ def velocity() -> pd.DataFrame:
         clips = worlds.clips(worlds.unseen(seed=seed), 100, 3, seed=seed)
         coast = torch.tensor([1])
         inputs = [(clip.frames, torch.cat([clip.actions, coast])) for clip in clips]
-        run = ms.steer(model, surface, inputs, -0.02, 0.02, axis="velocity", waypoints=2)
-        places = worlds.car_position(run.outputs)  # [input, velocity, step]
         natural = worlds.car_position(model(clips.frames, clips.actions)[0][:, -1].detach())
-        right = ((places[..., -1] - places[..., 0]) * torch.tensor([-1, 1]) > 0).all(1)
-        shift = (places[..., 0] - natural[:, None]).abs()
-        # At the wall and near the flag, no episode shows the car going both ways this fast.
-        x, v = torch.tensor([label for _, label in concept.examples]).T
-        low = max(x[v <= -0.02].min(), x[v >= 0.02].min())
-        high = min(x[v <= -0.02].max(), x[v >= 0.02].max())
-        both = (low <= natural) & (natural <= high)
-        for name, some in ((f"{low:.2f} to {high:.2f}", both), ("elsewhere", ~both)):
-            rows[seed, name] = {
-                "both_ways_right": int(right[some].sum()),
-                "of": int(some.sum()),
-                "start_shift_mean": float(shift[some].mean()),
-                "start_shift_most": float(shift[some].max()),
-                "ends_apart_mean": float(places[some, :, -1].diff().mean()),
-                "velocity_error": float((run.reached - run.coordinates)[some, :, 1].abs().mean()),
-            }
-    return pd.DataFrame(rows).T.rename_axis(["seed", "starts"])
+        right, shifts = [], []
+        for clip, start in zip(inputs, natural, strict=True):
+            try:
+                run = ms.steer(model, surface, [clip], -0.02, 0.02, axis="velocity", waypoints=2)
+            except ValueError as error:
+                if "far from every" not in str(error):
+                    raise
+                continue
+            places = worlds.car_position(run.outputs)[0]  # [velocity, step]
+            right.append(bool(places[0, -1] < places[0, 0] and places[1, -1] > places[1, 0]))
+            shifts.append((places[:, 0] - start).abs())
+        rows[seed] = {
+            "refused": len(inputs) - len(right),
+            "both_ways_right": sum(right),
+            "of": len(right),
+            "start_shift_mean": float(torch.cat(shifts).mean()),
+            "start_shift_most": float(torch.cat(shifts).max()),
+        }
+    return pd.DataFrame(rows).T.rename_axis("seed")
 
 
 def stages() -> pd.DataFrame:
