@@ -12,11 +12,23 @@ from manifold_steer.evaluation.dials import comparison, crosstalk
 from manifold_steer.evaluation.dials.comparison import DialComparison
 from manifold_steer.evaluation.dials.crosstalk import Crosstalk
 from manifold_steer.manifolds.task import spell
-from manifold_steer.report import formats, style
+from manifold_steer.report import findings, formats, style
 from manifold_steer.report.page import Page, Section
 
 _COLOURS = {"vector": "#8e4fb5", "prompt": "#2a9d6f"}
 _PROMPTS_SHOWN = 8
+_QUESTIONS = {
+    "task": (
+        "Can the judge tell the values apart?",
+        "It should take real held-out texts for their own value far more often than a guess "
+        "would. If not, its scores of the samples say nothing.",
+    ),
+    "order": (
+        "Is the order the model's own?",
+        "A curve can be drawn through any values in any order. Values that belong together should "
+        "also lie together in the model.",
+    ),
+}
 
 
 def save_dial_comparison(result: DialComparison, path: Path) -> Path:
@@ -76,7 +88,7 @@ def _page(result: DialComparison) -> Page:
             ],
         ),
         Section("Scores", [result.table, _glossary(rows), _glossary(comparison.MEANINGS)]),
-        Section("Findings", [f"{x.name} ({x.status}): {x.sentence}" for x in result.found]),
+        findings.section(result.found, _QUESTIONS),
     ]
     title = result.manifold.name
     return Page(title=title, headline=result.verdict, setting=result.setting, sections=sections)

@@ -1,6 +1,6 @@
 """The section that opens a page: each finding, and what it means to a newcomer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from markupsafe import Markup
 
@@ -55,11 +55,14 @@ _ITEM = Markup(
 )
 
 
-def section(findings: Sequence[Finding]) -> Section:
+def section(
+    findings: Sequence[Finding], own_questions: Mapping[str, tuple[str, str]] | None = None
+) -> Section:
     """Each finding as a question, its answer, and why the question matters."""
+    questions = {**_QUESTIONS, **(own_questions or {})}
     items = []
     for number, finding in enumerate(findings, start=1):
-        question, meaning = _QUESTIONS[finding.name]
+        question, meaning = questions[finding.name]
         item = _ITEM.format(
             status=finding.status,
             label=_STATUS[finding.status],

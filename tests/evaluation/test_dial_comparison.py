@@ -58,6 +58,14 @@ def test_a_judge_that_sees_nothing_gives_no_claim(tiny, levels):
     assert result.verdict.startswith("The judge cannot tell") and not result.claims_geometry
 
 
+def test_a_left_out_value_is_written_from_its_neighbours_and_tested(tiny):
+    dial = ms.fit(tiny, dials.levels(), layer=1, leave_out=2)
+    assert {value for _, value in dial.dial.examples} == {1, 3}
+    assert torch.allclose(dial.offsets(2)[1], dial.offsets([1, 3])[1].mean(dim=0), atol=1e-5)
+    result = ms.compare(tiny, dial, PROMPTS, judge=length, samples=1, generation=SHORT)
+    assert result.findings.status["unseen"] != "untested"
+
+
 def test_a_pipeline_scores_the_probability_of_its_second_label(tiny, levels):
     classifier = AutoModelForSequenceClassification.from_config(small.config("gpt2")).eval()
     judge = pipeline("text-classification", classifier, tokenizer=small.tokenizer())

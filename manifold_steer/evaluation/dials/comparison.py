@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
-import torch
 from einops import rearrange
 
 from manifold_steer.concepts.texts import Text
@@ -134,11 +133,9 @@ class DialComparison(Result):
     @cached_property
     def found(self) -> "list[findings.Finding]":
         """The findings as objects."""
-        space, knots = self.manifold.space, self.manifold.spline.knots
-        centroids = self.manifold.centroids[space.nearest(knots)]
-        layout = findings.Layout(centroids, knots, space.domain, ordered=not space.categorical)
+        layout = findings.Layout.of(self.manifold)
         errors = self._errors()
-        if space.categorical:
+        if self.manifold.space.categorical:
             curve = findings.untested("curve", "Categories have no values between them.")
         else:
             curve = findings.curve(errors, layout)
@@ -170,9 +167,7 @@ class DialComparison(Result):
         return findings.Errors("gap for one prompt", gaps, range(len(self.prompts)), self.seed)
 
     def _arrivals(self) -> "findings.Arrivals | None":
-        space = self.manifold.space
-        is_unseen = torch.ones(len(space.values), dtype=torch.bool)
-        is_unseen[space.nearest(self.manifold.spline.knots)] = False
+        is_unseen = ~self.manifold.is_fitted
         if not is_unseen.any() or "manifold" not in self.rows:
             return None
         steered, unsteered = (

@@ -5,6 +5,7 @@ import pytest
 import small
 
 import manifold_steer as ms
+from manifold_steer.manifolds.dials.offsets import adding
 
 PROMPTS = ["Today is", "The fire started on Monday night and"]
 
@@ -53,3 +54,18 @@ def test_a_hooked_transformer(tmp_path):
         assert row.text == model.tokenizer.decode(
             whole[0, ids.shape[1] :], skip_special_tokens=True
         )
+
+
+def test_the_servers_job_writes_what_a_local_model_does(tmp_path):
+    """The job that NDIF would run, on an nnsight model that is here."""
+    model = nnsight_model(small.saved(tmp_path))
+    from manifold_steer_adapters.remote import jobs, writing
+
+    local = ms.wrap(small.model(), small.tokenizer())
+    dial = ms.fit(local, dials.levels(), layer=[0, 1], fluency=3)
+    blocks = tuple(f"transformer.h.{layer}" for layer in range(3))
+    plan = jobs.Plan(embedding="transformer.wte", blocks=blocks, head="lm_head", memory=2**28)
+    prompts = local.language().encode_prompts(PROMPTS)
+    edits = adding(dial.parts(), dial.dial.offsets[[0, 2]])
+    expected = local.language().generate(prompts, edits, dials.GREEDY, seed=0)
+    assert writing._generate(model, plan, prompts, edits, dials.GREEDY) == expected
