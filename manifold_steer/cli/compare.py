@@ -13,8 +13,8 @@ def compare(
     *,
     layer: list[int] | None = None,
     manifold: Path | None = None,
-    pairs: int = 21,
-    waypoints: int = 50,
+    pairs: int | None = None,
+    waypoints: int | None = None,
     out: Path | None = None,
 ) -> None:
     """Test the manifold against the straight line: print the table and write the page.
@@ -23,14 +23,16 @@ def compare(
         layer: The block whose output is steered. Repeat it for several. By default a scan
             picks one.
         manifold: A file from `fit`, to use in place of a concept and a layer.
-        pairs: How many pairs of values to steer between.
-        waypoints: How many points to test on each path.
+        pairs: How many pairs of values to steer between. By default 21.
+        waypoints: How many points to test on each path. By default 50.
         out: An .html, .json or .csv file. By default CONCEPT.html.
     """
     if manifold and (layer is not None or job.concept != DEFAULT_JOB.concept or job.file_options):
         raise ValueError("A saved manifold has its own concept and layer, so give neither.")
-    limits.count("pairs", pairs, 1)
-    limits.count("waypoints", waypoints, 2, limits.WAYPOINTS)
+    if pairs is not None:
+        limits.count("pairs", pairs, 1)
+    if waypoints is not None:
+        limits.count("waypoints", waypoints, 2, limits.WAYPOINTS)
     if manifold and not out:
         out = Path(f"{manifold.stem}.html")
     path = job.output(out, *RESULT_SUFFIXES)

@@ -32,3 +32,11 @@ def test_a_misspelt_value_is_refused_before_any_model_loads(capsys):
     with pytest.raises(SystemExit) as stopped:
         main(["generate", "no-such-model", "seasons", "--to", "wintr"])
     assert "Did you mean 'winter'" in str(stopped.value) + capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_compare_takes_a_saved_manifold_of_texts(tmp_path):
+    model = small.saved(tmp_path / "model")
+    saved = ms.fit(model, dials.levels()).save(tmp_path / "levels.safetensors")
+    main(["compare", model, "--manifold", str(saved), "--out", str(tmp_path / "levels.csv")])
+    assert "vector" in set(pd.read_csv(tmp_path / "levels.csv").path)
