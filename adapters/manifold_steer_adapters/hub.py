@@ -2,8 +2,10 @@
 
 import os
 import threading
+from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,8 @@ _loading = threading.Lock()  # so that threads which ask for one name share one 
 def load(name: str | os.PathLike[str], device: str | None = None, **options: Any) -> Adapter:
     name = os.fspath(name)
     if options.get("remote"):
-        return _extra("nnsight").adapt(name, **options)
+        require("nnsight", "nnsight")
+        return import_module("manifold_steer_adapters.nnsight").adapt(name, **options)
     place = devices.chosen(device)
     folder = Path(name).expanduser()
     if folder.is_file():
@@ -40,14 +43,8 @@ def _model(name: str, device: str, written: int | None) -> Any:
         config, _ = PretrainedConfig.get_config_dict(name)
         if not config:
             raise OSError("It has no config.json.")
-        if "chronos_config" in config:
-            return _extra("chronos").load(name, device)
-        if config.get("model_type") == "timesfm":
-            return _extra("timesfm").load(name, device)
-        if "num_variate_layers_per_group" in config:
-            return _extra("toto2", "toto").load(name, device)
-        if "t5_config" in config and "patch_len" in config:
-            return import_module("manifold_steer_adapters.forecasters.momentfm").load(name, device)
+        if loader := _loader_for(config):
+            return loader(name, device)
         # Half precision is slow on a CPU, and too coarse for small models.
         dtype = torch.float32 if device == "cpu" else "auto"
         return AutoModelForCausalLM.from_pretrained(
@@ -59,9 +56,20 @@ def _model(name: str, device: str, written: int | None) -> Any:
         ) from error
 
 
-def _extra(name: str, extra: str | None = None) -> Any:
-    """A backend's adapter, or the command that installs the backend."""
-    require(name, extra or name)
-    return import_module(
-        f"manifold_steer_adapters.{'' if name == 'nnsight' else 'forecasters.'}{name}"
-    )
+def _loader_for(config: dict[str, Any]) -> Callable[[str, str], Any] | None:
+    """The `load(name, device)` of the backend that claims a model with this config.json.
+
+    A loader's entry point is named after a key that only its models' configurations have, or else
+    after their `model_type`. So no backend is imported until one of its models is asked for.
+    """
+    loaders = {entry.name: entry for entry in entry_points(group="manifold_steer.loaders")}
+    for mark in [*config, config.get("model_type")]:
+        if mark not in loaders:
+            continue
+        try:
+            return loaders[mark].load()
+        except ModuleNotFoundError as error:
+            if error.name and (extras := loaders[mark].extras):
+                require(error.name.split(".")[0], extras[0])
+            raise
+    return None

@@ -73,7 +73,11 @@ def _entry_point_names(model: Model) -> list[str]:
     """
     if isinstance(model, str | os.PathLike):
         return ["name"]
-    packages = [cls.__module__.split(".")[0] for cls in type(model).__mro__]
+    packages = []
+    for cls in type(model).__mro__:
+        # A subpackage comes first, so that a new generation can have an adapter of its own.
+        parts = cls.__module__.split(".")
+        packages += [".".join(parts[:count]) for count in range(len(parts), 0, -1)]
     return list(dict.fromkeys(packages))
 
 

@@ -2,7 +2,9 @@
 
 import inspect
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,91 +20,112 @@ from manifold_steer_adapters.module import Context
 
 
 def load(name: str, device: str) -> Any:
+    """The pipeline of whichever generation the name's configuration asks for."""
     return BaseChronosPipeline.from_pretrained(name, device_map=device, dtype=torch.float32)
 
 
 def adapt(model: Any, **options: Any) -> Adapter:
-    model = model.inner_model if isinstance(model, BaseChronosPipeline) else model
+    if isinstance(model, BaseChronosPipeline):
+        model = model.inner_model
     if isinstance(model, ChronosBoltModelForForecasting):
-        return Chronos(model, model.chronos_config.prediction_length, **options)
+        return Chronos(model, **options)
     if isinstance(model, Chronos2Model):
-        config = model.chronos_config
-        return Chronos2(model, config.max_output_patches * config.output_patch_size, **options)
-    raise ValueError(f"Of Chronos, only Bolt and 2 are supported, not {type(model).__name__}.")
+        return Chronos2(model, **options)
+    raise ValueError(f"Of Chronos, Bolt, 2 and 3 are supported, and not {type(model).__name__}.")
 
 
 class Chronos(Forecaster):
-    """Chronos-Bolt. Its tokens are the patches, then a register."""
+    """Chronos-Bolt. Its tokens are the patches, and then a register."""
 
-    def __init__(self, model: Any, reach: int, **options: Any) -> None:
-        self.config = config = inspect.unwrap(model.chronos_config)
+    single_series_advice = "with no covariates"
+
+    def __init__(self, model: Any, **options: Any) -> None:
+        # Inside a steering block, the configuration is behind a stand-in.
+        self.config = inspect.unwrap(model.chronos_config)
         super().__init__(
             model,
             model.encoder.block,
             name=model.name_or_path or type(model).__name__,
             width=model.config.d_model,
-            levels=config.quantiles,
-            patch=config.input_patch_size,
-            context=config.context_length,
-            reach=reach,
+            levels=self.config.quantiles,
+            patch=self.config.input_patch_size,
+            context=self.config.context_length,
+            max_horizon=self._max_horizon(),
             **options,
         )
 
+    def _max_horizon(self) -> int:
+        return self.config.prediction_length
+
     @property
-    def arguments(self) -> dict[str, Any]:
-        """Of a pass whose tokens are those of the site."""
+    def site_arguments(self) -> dict[str, Any]:
+        """The arguments that give a pass the tokens of the site."""
         return {}
 
     def quantiles(self, batch: Tensor) -> Tensor:
-        return self.model(context=batch, **self.arguments).quantile_preds
+        return self.model(context=batch, **self.site_arguments).quantile_preds
 
     def valid(self, batch: Tensor) -> Tensor:
-        register = int(self.config.use_reg_token)
-        return nn.functional.pad(self.observed(batch), (0, register), value=True)
+        registers = int(self.config.use_reg_token)
+        return nn.functional.pad(self.observed(batch), (0, registers), value=True)
 
     def steered(self, steering: Steering) -> Context:
+        return steering.wrapping(self.model, "forward", partial(self.steered_pass, steering))
+
+    def steered_pass(
+        self,
+        steering: Steering,
+        forward: Callable[..., Any],
+        context: Tensor,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
         """For a long horizon the pipeline appends each forecast to the series, and calls again."""
         state = steering.state
-
-        def forward(original: Any, context: Tensor, *args: Any, **kwargs: Any) -> Any:
-            if getattr(state, "done", 0) and _continues(context, state.series, state.done):
-                output = original(context[:, -state.done :], *args, **kwargs)
-            else:
-                self.check_length(min(context.shape[1], self.context))
-                if (groups := kwargs.get("group_ids")) is not None and groups.bincount().max() > 1:
-                    raise ValueError("Only single series can be steered, with no covariates.")
-                state.series, state.done = context, 0
-                with steering.writing():
-                    output = original(context, *args, **kwargs | self.arguments)
-            state.done += output.quantile_preds.shape[-1]
-            return output
-
-        return steering.wrapping(self.model, "forward", forward)
+        if getattr(state, "steps_done", 0) and _continues(context, state.series, state.steps_done):
+            output = forward(context[:, -state.steps_done :], *args, **kwargs)
+        else:
+            self.check_length(min(context.shape[1], self.context))
+            groups = kwargs.get("group_ids")
+            if groups is not None and groups.bincount().max() > 1:
+                raise ValueError(f"Only single series can be steered, {self.single_series_advice}.")
+            state.series, state.steps_done = context, 0
+            with steering.writing():
+                output = forward(context, *args, **kwargs | self.site_arguments)
+        state.steps_done += output.quantile_preds.shape[-1]
+        return output
 
 
 class Chronos2(Chronos):
     """After the register comes a token for each patch of the forecast, and the site holds those."""
 
-    usual = 64  # its pipeline's own 1,024 would make most of a short series' site the forecast
-    forecast_tokens = True
+    # With its pipeline's own 1,024 steps, most of a short series' site would be the forecast.
+    default_horizon = 64
+    has_forecast_tokens = True
+
+    def _max_horizon(self) -> int:
+        return self.config.max_output_patches * self.config.output_patch_size
 
     @property
-    def arguments(self) -> dict[str, Any]:
+    def site_arguments(self) -> dict[str, Any]:
         return {"num_output_patches": math.ceil(self.horizon / self.config.output_patch_size)}
 
     def steered(self, steering: Steering) -> Context:
-        """With a shorter reach, the pipeline unrolls whatever lies beyond the site's own tokens."""
-        shorter = replace(self.config, max_output_patches=self.arguments["num_output_patches"])
-        reach = hooks.replacing(self.model, "chronos_config", lambda _: shorter)
-        return hooks.together([reach, super().steered(steering)])
+        """Told that one pass ends with the site's tokens, the pipeline unrolls what lies beyond."""
+        patches = self.site_arguments["num_output_patches"]
+        shorter = replace(self.config, max_output_patches=patches)
+        shortening = hooks.replacing(self.model, "chronos_config", lambda _: shorter)
+        return hooks.together([shortening, super().steered(steering)])
 
 
-def _continues(context: Tensor, series: Tensor, done: int) -> bool:
-    """Whether a context is several copies of the series, each followed by `done` more steps."""
+def _continues(context: Tensor, series: Tensor, steps: int) -> bool:
+    """Whether a context is several copies of the series, each followed by so many more steps."""
     if len(context) <= len(series) or len(context) % len(series):
         return False
-    kept = max(0, context.shape[1] - done)
-    before = series.repeat_interleave(len(context) // len(series), dim=0)
-    return kept <= series.shape[1] and torch.equal(
-        context[:, :kept].nan_to_num(), before[:, series.shape[1] - kept :].nan_to_num()
-    )
+    # A context that has outgrown the model has lost the series' first samples.
+    kept = max(0, context.shape[1] - steps)
+    if kept > series.shape[1]:
+        return False
+    copies = series.repeat_interleave(len(context) // len(series), dim=0)
+    ends = copies[:, series.shape[1] - kept :]
+    return torch.equal(context[:, :kept].nan_to_num(), ends.nan_to_num())

@@ -38,17 +38,29 @@ def unwrapped(model: Any, wrapper: type, inner: type) -> Any:
 
 
 class Forecaster(Module):
-    """A family gives `quantiles` and `valid`, and `steered` for its own calls.
+    """The base of a family of forecasters, which gives `quantiles`, `valid` and `steered`.
 
     Args:
+        module: the model.
+        blocks: the modules whose outputs are its layers.
+        name: for messages.
+        width: of one token.
         levels: of its quantiles.
-        patch, context: the samples in a token, and the most that it reads.
-        reach: the most steps that it forecasts in one pass.
-        horizon: the user's choice. Without one it is a manifold's own, or else `usual`.
+        patch: the samples in one token.
+        context: the most samples that it reads.
+        max_horizon: the most steps that it forecasts in one pass.
+        horizon: the user's choice. Without one it is a manifold's own, or else the default.
+
+    Attributes:
+        default_horizon: None is as many steps as one pass can give.
+        has_forecast_tokens: whether its site holds a token for each patch of the forecast.
+        leading_tokens: how many tokens come before the series' first patch.
+        length: of the series that the manifold in use was fitted on.
     """
 
-    usual: int | None = None
-    forecast_tokens = False  # whether its site holds a token for each patch of the forecast
+    default_horizon: int | None = None
+    has_forecast_tokens = False
+    leading_tokens = 0
 
     def __init__(
         self,
@@ -60,22 +72,26 @@ class Forecaster(Module):
         levels: Sequence[float],
         patch: int,
         context: int,
-        reach: int,
+        max_horizon: int,
         horizon: int | None = None,
         **unknown: Any,
     ) -> None:
         super().__init__(module, blocks)
         if unknown:
             raise ValueError(f"A forecaster takes no {', '.join(unknown)}.")
-        if horizon is not None and limits.count("horizon", horizon, 1) > reach:
+        if horizon is not None and limits.count("horizon", horizon, 1) > max_horizon:
             raise ValueError(
-                f"{name} forecasts at most {reach} steps in one pass, not {horizon}. "
+                f"{name} forecasts at most {max_horizon} steps in one pass, not {horizon}. "
                 "For more, call its own predict inside ms.steering."
             )
-        self.name, self.token_width, self.levels = name, width, torch.tensor(levels)
-        self.patch, self.context = patch, context
-        self.horizon, self._chosen = horizon or self.usual or reach, horizon is not None
-        self.length: int | None = None  # of the series that the manifold in use was fitted on
+        self.name = name
+        self.token_width = width
+        self.levels = torch.tensor(levels)
+        self.patch = patch
+        self.context = context
+        self.horizon = horizon or min(self.default_horizon or max_horizon, max_horizon)
+        self._has_users_horizon = horizon is not None
+        self.length: int | None = None
 
     @abstractmethod
     def quantiles(self, batch: Tensor) -> Tensor:
@@ -100,18 +116,24 @@ class Forecaster(Module):
         other = copy(self)
         other.length = example.size
         fitted = int(facts.get("horizon", self.horizon))
-        if not self._chosen:
+        if not self._has_users_horizon:
             other.horizon = fitted
-        elif self.forecast_tokens and fitted != self.horizon:
+        elif self.has_forecast_tokens and fitted != self.horizon:
             raise ValueError(
                 f"The manifold was fitted with horizon={fitted}, not {self.horizon}, "
                 f"and the forecast's tokens are part of the site in {self.name}."
             )
         return other
 
+    def at_length(self, length: int) -> Self:
+        """This model, set up for a manifold that has been cut to series of this length."""
+        other = copy(self)
+        other.length = length
+        return other
+
     def for_features(self) -> Self:
         other = copy(self)
-        if self.forecast_tokens:  # the series' tokens may attend to them, so have the fewest
+        if self.has_forecast_tokens:  # the series' tokens may attend to them, so have the fewest
             other.horizon = 1
         return other
 
@@ -119,7 +141,7 @@ class Forecaster(Module):
         if self.length not in (None, length):
             raise ValueError(
                 f"The manifold belongs to series of {self.length} samples, and this one has "
-                f"{length}. Cut it to the last {self.length}, or fit at its length."
+                f"{length}. Fit at its length, or use ms.move, which takes any."
             )
 
     def check_padded_length(self, length: int) -> None:
@@ -164,16 +186,17 @@ class Forecaster(Module):
 
     def observed(self, batch: Tensor) -> Tensor:
         """`[row, patch]`: whether a patch holds any sample."""
-        return reduce(
-            ~self.padded(batch).isnan(), "row (patch t) -> row patch", "any", t=self.patch
-        )
+        is_sample = ~self.padded(batch).isnan()
+        return reduce(is_sample, "row (patch time) -> row patch", "any", time=self.patch)
 
-    def pool(self, h: Tensor, batch: Tensor) -> Tensor:
-        valid = self.valid(batch).to(h.device)[..., None]
-        return torch.where(valid, h[:, : valid.shape[1]].float(), 0).sum(1) / valid.sum(1)
+    def pool(self, activations: Tensor, batch: Tensor) -> Tensor:
+        valid = self.valid(batch).to(activations.device)[..., None]
+        tokens = activations[:, : valid.shape[1]].float()
+        return torch.where(valid, tokens, 0).sum(dim=1) / valid.sum(dim=1)
 
     def cost(self, item: Item, readout: Readout | None) -> int:
         tokens = (item.size + self.horizon) // self.patch + 1
+        # A block holds some 32 float32 copies of each token, and as many attention maps.
         return tokens * (128 * self.token_width + 128 * tokens)
 
     def intervene(self, intervention: Intervention) -> Context:

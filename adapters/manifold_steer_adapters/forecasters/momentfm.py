@@ -3,6 +3,7 @@
 import math
 from typing import Any, Self
 
+from einops import reduce
 from torch import Tensor, nn
 
 from manifold_steer.extras import require
@@ -38,9 +39,9 @@ class Moment(Forecaster):
     _only_embeds = False
 
     def __init__(self, model: Any, **options: Any) -> None:
-        self.headed = model.task_name == "forecasting"
-        self.forecast_tokens = not self.headed
-        self.usual = None if self.headed else min(64, model.seq_len // 4)
+        self.has_head = model.task_name == "forecasting"
+        self.has_forecast_tokens = not self.has_head
+        self.default_horizon = None if self.has_head else min(64, model.seq_len // 4)
         super().__init__(
             model,
             model.encoder.block,
@@ -49,12 +50,12 @@ class Moment(Forecaster):
             levels=[0.5],
             patch=model.patch_len,
             context=model.seq_len,
-            reach=model.config.forecast_horizon if self.headed else model.seq_len // 2,
+            max_horizon=model.config.forecast_horizon if self.has_head else model.seq_len // 2,
             **options,
         )
 
     def padded(self, batch: Tensor) -> Tensor:
-        if self.headed:  # the head reads a whole window
+        if self.has_head:  # the head reads a whole window
             return nn.functional.pad(batch, (self.context - batch.shape[1], 0), value=math.nan)
         return super().padded(batch)
 
@@ -62,11 +63,11 @@ class Moment(Forecaster):
         if not self.valid(batch).any(1).all():
             raise ValueError(f"MOMENT needs a whole patch of {self.patch} samples with no gap.")
         series = self.padded(self.placed(batch))
-        return {"x_enc": series.nan_to_num()[:, None], "input_mask": ~series.isnan() * 1}
+        return {"x_enc": series.nan_to_num()[:, None], "input_mask": (~series.isnan()).long()}
 
     def quantiles(self, batch: Tensor) -> Tensor:
         arguments = self._arguments(batch)
-        if self.headed:
+        if self.has_head:
             return self.model.forecast(**arguments).forecast
         if self.model.task_name != "reconstruction":
             raise ValueError(
@@ -94,20 +95,21 @@ class Moment(Forecaster):
 
     def valid(self, batch: Tensor) -> Tensor:
         """It masks a patch that has any gap."""
-        return ~self.padded(batch).isnan().unflatten(1, (-1, self.patch)).any(-1)
+        is_sample = ~self.padded(batch).isnan()
+        return reduce(is_sample, "row (patch time) -> row patch", "all", time=self.patch)
 
     def steered(self, steering: Steering) -> Context:
-        method = "forecast" if self.headed else "short_forecast"
+        method = "forecast" if self.has_head else "short_forecast"
 
-        def forecast(inner: Any, *, x_enc: Tensor, **options: Any) -> Any:
+        def forecast(original: Any, *, x_enc: Tensor, **options: Any) -> Any:
             self.check_padded_length(x_enc.shape[-1])
             asked = options.get("forecast_horizon", 1)
-            if not self.headed and (asked - 1) // self.patch != (self.horizon - 1) // self.patch:
+            if not self.has_head and (asked - 1) // self.patch != (self.horizon - 1) // self.patch:
                 raise ValueError(
                     f"The manifold was fitted with horizon={self.horizon}, not {asked}, "
                     "and the forecast's tokens are part of MOMENT's site."
                 )
             with steering.writing():
-                return inner(x_enc=x_enc, **options)
+                return original(x_enc=x_enc, **options)
 
         return steering.wrapping(self.model, method, forecast)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from einops import rearrange
 from timesfm.timesfm_2p5 import timesfm_2p5_base as base
 from timesfm.timesfm_2p5.timesfm_2p5_torch import (
     TimesFM_2p5_200M_torch,
@@ -43,32 +44,26 @@ class TimesFM(Forecaster):
             levels=model.config.quantiles,
             patch=model.p,
             context=model.config.context_limit,
-            reach=model.o,
+            max_horizon=model.o,
             **options,
         )
 
     def quantiles(self, batch: Tensor) -> Tensor:
         """As the model's `decode`, which allows no gradients, after the wrapper's gap filling."""
-        rows = [base.strip_leading_nans(row) for row in batch.cpu().numpy().copy()]
-        length = batch.shape[1] + -batch.shape[1] % self.patch
-        filled = [
-            np.pad(base.linear_interpolation(row), (length - len(row), 0), constant_values=np.nan)
-            for row in rows
-        ]
-        patches = torch.tensor(np.stack(filled)).to(batch).unflatten(1, (-1, self.patch))
-        masks, patches = patches.isnan(), patches.nan_to_num()
-        running = [(batch.new_zeros(len(batch)),) * 3]
-        for patch, mask in zip(patches.unbind(1), masks.unbind(1), strict=True):
-            running.append(update_running_stats(*running[-1], patch, mask)[0])
-        _, mean, deviation = (torch.stack(x, 1) for x in zip(*running[1:], strict=True))
-        scaled = torch.where(masks, 0.0, revin(patches, mean, deviation))
-        weight = next(self.model.parameters())
-        h = self.model.tokenizer(torch.cat([scaled, masks], -1).to(weight))
+        series = self.padded(_with_gaps_filled(batch))
+        patches = rearrange(series, "row (patch time) -> row patch time", time=self.patch)
+        masks = patches.isnan()
+        patches = patches.nan_to_num()
+        means, deviations = _running_statistics(patches, masks)
+        scaled = torch.where(masks, 0.0, revin(patches, means, deviations))
+
+        hidden = self.model.tokenizer(self.placed(torch.cat([scaled, masks], dim=-1)))
         for block in self.blocks:
-            h, _ = block(h, masks[..., -1], None)
-        last = self.model.output_projection_point(h[:, -1]).float()
-        steps = revin(last, mean[:, -1], deviation[:, -1], reverse=True)
-        return steps.unflatten(1, (self.model.o, -1))[..., 1:].mT  # the first is the mean
+            hidden, _ = block(hidden, masks[..., -1], None)
+        last = self.model.output_projection_point(hidden[:, -1]).float()
+        steps = revin(last, means[:, -1], deviations[:, -1], reverse=True)
+        outputs = rearrange(steps, "row (step output) -> row output step", step=self.model.o)
+        return outputs[:, 1:]  # the first is the mean
 
     def valid(self, batch: Tensor) -> Tensor:
         return self.observed(batch).cumsum(1) > 0  # a gap is filled unless it leads
@@ -79,32 +74,55 @@ class TimesFM(Forecaster):
         No write is known for that one, so it is answered with the mirror of the steered forecast.
         """
 
-        def decode(inner: Any, horizon: int, inputs: Tensor, masks: Tensor) -> Any:
-            last = vars(steering.state).pop("last", None)
-            if last and torch.equal(inputs, -last[0]):
-                return tuple(x if x is None else _mirrored(x) for x in last[1])
-            lengths = (~masks).sum(1)
-            real = (lengths > 3) | inputs.any(1)  # the wrapper fills a batch up with [0, 0, 0]
+        def decode(original: Any, horizon: int, inputs: Tensor, masks: Tensor) -> Any:
+            last_inputs, last_outputs = vars(steering.state).pop("last", (None, ()))
+            if last_inputs is not None and torch.equal(inputs, -last_inputs):
+                return tuple(None if x is None else _mirrored(x) for x in last_outputs)
+
+            lengths = (~masks).sum(dim=1)
+            # The wrapper fills up a batch with the series [0, 0, 0].
+            is_real = (lengths > 3) | inputs.any(dim=1)
             tokens = math.ceil(lengths.max() / self.patch)
-            for length in lengths[real].tolist():
+            for length in lengths[is_real].tolist():
                 self.check_length(length)
 
-            def unpadded(write: Write, h: Tensor) -> Tensor:
-                h = h.clone()
-                h[real, -tokens:] = write(h[real, -tokens:])
-                return h
+            def past_the_padding(write: Write, activations: Tensor) -> Tensor:
+                written = activations.clone()
+                written[is_real, -tokens:] = write(activations[is_real, -tokens:])
+                return written
 
-            with steering.writing(unpadded):
-                first, spread, later = inner(self.model.o, inputs, masks)
-            if horizon > self.model.o:  # go on from the forecast alone; see Forecaster.steered
+            one_pass = self.model.o
+            with steering.writing(past_the_padding):
+                first, spread, later = original(one_pass, inputs, masks)
+            if horizon > one_pass:  # go on from the forecast alone; see Forecaster.steered
                 median = first[:, -1, :, self.model.aridx]
-                second, _, rest = inner(horizon - self.model.o, median, median.isnan())
-                later = second[:, -1:] if rest is None else torch.cat([second[:, -1:], rest], 1)
+                second, _, rest = original(horizon - one_pass, median, median.isnan())
+                later = second[:, -1:]
+                if rest is not None:
+                    later = torch.cat([later, rest], dim=1)
             outputs = first, spread, later
             steering.state.last = inputs, outputs
             return outputs
 
         return steering.wrapping(self.model, "decode", decode)
+
+
+def _with_gaps_filled(batch: Tensor) -> Tensor:
+    """Series `[row, time]` with each gap interpolated, but for those at the start."""
+    filled = [base.linear_interpolation(row) for row in batch.cpu().numpy().copy()]
+    is_leading = batch.isfinite().cumsum(dim=1) == 0
+    return torch.tensor(np.stack(filled)).to(batch).masked_fill(is_leading, torch.nan)
+
+
+def _running_statistics(patches: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the deviation `[row, patch]` of each series, up to the end of each patch."""
+    count = mean = deviation = patches.new_zeros(len(patches))
+    means, deviations = [], []
+    for patch, mask in zip(patches.unbind(dim=1), masks.unbind(dim=1), strict=True):
+        (count, mean, deviation), _ = update_running_stats(count, mean, deviation, patch, mask)
+        means.append(mean)
+        deviations.append(deviation)
+    return torch.stack(means, dim=1), torch.stack(deviations, dim=1)
 
 
 def _mirrored(forecast: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from einops import rearrange
 from torch import Tensor
 from toto2 import Toto2GluonTSModel, Toto2Model
 
@@ -30,8 +31,8 @@ class Toto(Forecaster):
     """Its tokens are the patches, then one for each patch of the forecast. Each series is alone."""
 
     model: Any
-    usual = 64
-    forecast_tokens = True
+    default_horizon = 64
+    has_forecast_tokens = True
 
     def __init__(self, model: Any, **options: Any) -> None:
         patch = model.config.patch_size
@@ -43,14 +44,15 @@ class Toto(Forecaster):
             levels=model.output_head.knots,
             patch=patch,
             context=_POSITIONS // 2 * patch,
-            reach=_POSITIONS // 2 * patch,
+            max_horizon=_POSITIONS // 2 * patch,
             **options,
         )
 
     def quantiles(self, batch: Tensor) -> Tensor:
         inputs = _inputs(self.padded(self.placed(batch))[:, None])
         forecast = inspect.unwrap(type(self.model).forecast)  # without its no_grad
-        return forecast(self.model, inputs, self.horizon)[:, :, 0].transpose(0, 1)
+        quantiles = forecast(self.model, inputs, self.horizon)
+        return rearrange(quantiles, "level row 1 step -> row level step")
 
     def valid(self, batch: Tensor) -> Tensor:
         return self.observed(batch)
@@ -64,27 +66,27 @@ class Toto(Forecaster):
             nonlocal shape
             shape = args[0].flatten(0, -3).shape  # [series, token, width]
 
-        def by_series(h: Tensor) -> Tensor | None:
-            rows = h.reshape(-1, *shape[1:])
+        def by_series(activations: Tensor) -> Tensor | None:
+            rows = activations.reshape(-1, *shape[1:])
             # Replay copies a skipped layer's output for each waypoint only if rows are series.
             new = function(rows.repeat_interleave(shape[0] // len(rows), dim=0))
-            return None if new is None else new.reshape(-1, *h.shape[1:])
+            return None if new is None else new.reshape(-1, *activations.shape[1:])
 
         with hooks.before(self.model.transformer, entering), super().at(layer, by_series):
             yield
 
     def steered(self, steering: Steering) -> Context:
-        reach = self.horizon + -self.horizon % self.patch
+        site_steps = self.horizon + -self.horizon % self.patch
 
-        def forecast(inner: Any, inputs: Any, horizon: int, **options: Any) -> Tensor:
+        def forecast(original: Any, inputs: Any, horizon: int, **options: Any) -> Tensor:
             if inputs["target"].shape[-2] > 1 or "known_dynamic" in inputs:
                 raise ValueError("Only single series can be steered, with no covariates.")
             self.check_padded_length(inputs["target"].shape[-1])
             with steering.writing():
-                quantiles = inner(inputs, reach, **options | {"decode_block_size": 0})
-            if horizon > reach:  # go on from the forecast alone; see Forecaster.steered
+                quantiles = original(inputs, site_steps, **options | {"decode_block_size": 0})
+            if horizon > site_steps:  # go on from the forecast alone; see Forecaster.steered
                 median = quantiles[self.model.output_head.knots.index(0.5)]
-                rest = inner(_inputs(median), horizon - reach, **options)
+                rest = original(_inputs(median), horizon - site_steps, **options)
                 quantiles = torch.cat([quantiles, rest], -1)
             return quantiles[..., :horizon]
 
