@@ -5,7 +5,8 @@ from .concepts import Concept
 from .evaluation.compare import compare
 from .evaluation.comparison import Comparison
 from .evaluation.isometry import Isometry, isometry
-from .forecasting.move import Move, move
+from .forecasting.move import move
+from .forecasting.moved import Move, Moves
 from .forecasting.survey import Survey, sweep
 from .forecasting.tracking import Tracker, track
 from .manifolds.fit import fit
@@ -31,6 +32,7 @@ __all__ = [
     "Isometry",
     "Manifold",
     "Move",
+    "Moves",
     "Path",
     "Pullback",
     "Reading",

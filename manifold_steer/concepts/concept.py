@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from manifold_steer.concepts import texts as text_forms
+from manifold_steer.concepts.provided import Provided
 from manifold_steer.concepts.sampling import groups_to_hold_out, numbered
 from manifold_steer.concepts.space import Space, as_coordinates
 from manifold_steer.concepts.texts import Text, Writer
@@ -18,6 +19,7 @@ from manifold_steer.geometry.domain import Domain, Period, axis_kinds
 
 if TYPE_CHECKING:
     from manifold_steer.concepts.reading.contents import Contents
+    from manifold_steer.forecasting import windows
 
 Kind = Literal["prompts", "texts"]
 
@@ -58,6 +60,11 @@ class Concept:
         >>> ms.Concept([(f"Size: {size}. I repeat:", size) for size in sizes], sizes)
         Concept('concept', line, 3 examples, 0 held out)
     """
+
+    if TYPE_CHECKING:
+        from_series = staticmethod(windows.from_series)
+    else:
+        from_series = Provided()
 
     def __init__(
         self,

@@ -1,34 +1,36 @@
 """Forecasts along paths, with a slider over the waypoints."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
 
 import plotly.graph_objects as go
 import torch
+from plotly.colors import hex_to_rgb
 from plotly.subplots import make_subplots
 from torch import Tensor
 
 from manifold_steer.manifolds.trajectory import Trajectory
 from manifold_steer.report.style import path_colour, styled, text
-from manifold_steer.running.readout import Outputs
+
+SERIES_COLOUR = "#48505a"
+_MOST_COLUMNS = 4
 
 
-def forecasts(runs: Mapping[str, Trajectory], natural: Outputs | None = None, row: int = 0) -> Any:
-    """A panel for each path, of one input. The band spans the model's outermost quantiles.
+def forecasts(runs: Mapping[str, Trajectory]) -> go.Figure:
+    """A panel for each path, of the first input. The band spans the model's outermost quantiles.
 
     Args:
         runs: along the same coordinates. One named "unsteered" is drawn in every panel.
-        natural: the unsteered outputs `[input, ...]`, if they are known and no run has them.
     """
     runs = dict(runs)
-    still = natural["outputs"][row] if natural else None
+    unsteered = None
     if "unsteered" in runs and len(runs) > 1:
-        still = runs.pop("unsteered").outputs[row, 0]
+        unsteered = runs.pop("unsteered").outputs[0, 0]
     first = next(iter(runs.values()))
-    _, count, horizon = first.outputs.shape
-    columns = min(len(runs), 4)
-    history = first.inputs[row][-horizon * max(1, 4 // columns) :]
-    rows = -(-len(runs) // columns)
+    _, waypoints, horizon = first.outputs.shape
+    columns = min(len(runs), _MOST_COLUMNS)
+    rows = math.ceil(len(runs) / columns)
+    history = first.inputs[0][-horizon * (_MOST_COLUMNS // columns) :]
     figure = make_subplots(
         rows,
         columns,
@@ -39,65 +41,65 @@ def forecasts(runs: Mapping[str, Trajectory], natural: Outputs | None = None, ro
         vertical_spacing=0.3 / rows,
     )
 
-    def moving(run: Trajectory, k: int) -> list[Tensor]:
-        return [*run.quantiles[row, k, [0, -1]], run.outputs[row, k]]
+    # The figure opens at the end of a lone path. Several paths differ most half way.
+    opening = waypoints - 1 if len(runs) == 1 else waypoints // 2
+    redrawn: list[int] = []  # the traces that the slider changes
+    for index, (name, run) in enumerate(runs.items()):
+        traces = _panel(_band_and_median(run, opening), history, unsteered, path_colour(name))
+        if index > 0:
+            traces = [trace.update(showlegend=False) for trace in traces]
+        redrawn += range(len(figure.data), len(figure.data) + 3)
+        figure.add_traces(traces, index // columns + 1, index % columns + 1)
 
-    # It opens at the end of a lone path. Several differ most half way.
-    opening = count - 1 if len(runs) == 1 else count // 2
-    changing: list[int] = []  # the traces that the slider redraws
-    for i, (name, run) in enumerate(runs.items()):
-        colour = path_colour(name)
-        band: dict[str, Any] = {"line_width": 0, "hoverinfo": "skip", "showlegend": False}
-        shade = "rgba({}, {}, {}, 0.2)".format(*bytes.fromhex(colour[1:]))
-        low, high, median = moving(run, opening)
-        traces = [
-            _line(low, **band),
-            _line(high, **band, fill="tonexty", fillcolor=shade),
-            _line(median, name="steered", line={"color": colour, "width": 2.5}, showlegend=not i),
-            _line(
-                history,
-                -len(history),
-                name="series",
-                line={"color": "#48505a", "width": 1},
-                showlegend=not i,
-            ),
-        ]
-        if still is not None:
-            dotted = {"color": "#48505a", "width": 1.5, "dash": "dot"}
-            traces.append(_line(still, name="unsteered", line=dotted, showlegend=not i))
-        changing += range(len(figure.data), len(figure.data) + 3)
-        figure.add_traces(traces, i // columns + 1, i % columns + 1)
-
-    places = first.coordinates.reshape(-1, count, first.manifold.space.domain.ndim)
-    steps = [
-        {
-            "label": ", ".join(f"{x:.3g}" for x in u),
-            "method": "restyle",
-            "args": [
-                {"y": [y.tolist() for run in runs.values() for y in moving(run, k)]},
-                changing,
-            ],
-        }
-        for k, u in enumerate(places[row % len(places)].tolist())
-    ]
+    places = first.coordinates.reshape(-1, waypoints, first.manifold.space.domain.ndim)[0]
+    steps = []
+    for waypoint, place in enumerate(places.tolist()):
+        lines = [y.tolist() for run in runs.values() for y in _band_and_median(run, waypoint)]
+        label = ", ".join(f"{coordinate:.3g}" for coordinate in place)
+        steps.append({"label": label, "method": "restyle", "args": [{"y": lines}, redrawn]})
     slider = {
         "steps": steps,
         "active": opening,
         "currentvalue": {"prefix": f"commanded {text(first.manifold.name)}: "},
         "pad": {"t": 50},
     }
-    # One range for every waypoint, so that a fading forecast is seen to fade.
-    drawn = [
-        history,
-        *(run.outputs[row] for run in runs.values()),
-        *([] if still is None else [still]),
-    ]
-    values = torch.cat([x.flatten() for x in drawn])
-    low, high = values[values.isfinite()].aminmax()
-    figure.update_yaxes(range=[float(low - 0.15 * (high - low)), float(high + 0.15 * (high - low))])
+
+    drawn = [history, unsteered, *(run.outputs[0] for run in runs.values())]
+    figure.update_yaxes(range=fixed_range(drawn, margin=0.15))
     figure.update_xaxes(title="steps ahead", row=rows)
     return styled(figure, 230 + 190 * rows, sliders=[slider])
 
 
-def _line(y: Tensor, start: int = 0, **style: Any) -> Any:
-    return go.Scatter(x0=start, y=y.tolist(), mode="lines", **style)
+def fixed_range(drawn: list[Tensor | None], margin: float) -> list[float]:
+    """One range of values for every waypoint, so that a fading forecast is seen to fade."""
+    values = torch.cat([x.flatten() for x in drawn if x is not None])
+    low, high = (float(end) for end in values[values.isfinite()].aminmax())
+    return [low - margin * (high - low), high + margin * (high - low)]
+
+
+def _band_and_median(run: Trajectory, waypoint: int) -> list[Tensor]:
+    quantiles = run.quantiles[0, waypoint]
+    return [quantiles[0], quantiles[-1], run.outputs[0, waypoint]]
+
+
+def _panel(
+    steered: list[Tensor], history: Tensor, unsteered: Tensor | None, colour: str
+) -> list[go.Scatter]:
+    """One path's traces. The first three are the band's two edges and the median."""
+    low, high, median = steered
+    edge = {"line_width": 0, "hoverinfo": "skip", "showlegend": False}
+    shade = "rgba({}, {}, {}, 0.2)".format(*hex_to_rgb(colour))
+    traces = [
+        _line(low, **edge),
+        _line(high, **edge, fill="tonexty", fillcolor=shade),
+        _line(median, name="steered", line={"color": colour, "width": 2.5}),
+        _line(history, x0=-len(history), name="series", line={"color": SERIES_COLOUR, "width": 1}),
+    ]
+    if unsteered is not None:
+        dotted = {"color": SERIES_COLOUR, "width": 1.5, "dash": "dot"}
+        traces.append(_line(unsteered, name="unsteered", line=dotted))
+    return traces
+
+
+def _line(values: Tensor, **style: object) -> go.Scatter:
+    return go.Scatter(y=values.tolist(), mode="lines", **style)

@@ -1,9 +1,7 @@
-"""What the files of surveys, tracked runs and moves hold."""
+"""What the files of surveys and tracked runs hold."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import pandas as pd
 
 from manifold_steer.forecasting import factor_figures as factors
 from manifold_steer.forecasting.forecast_figures import forecasts
@@ -11,7 +9,6 @@ from manifold_steer.report.formats import save
 from manifold_steer.report.page import Page, Section
 
 if TYPE_CHECKING:
-    from manifold_steer.forecasting.move import Move
     from manifold_steer.forecasting.survey import Survey
     from manifold_steer.forecasting.tracking import Tracker
 
@@ -97,24 +94,3 @@ def save_tracking(tracker: "Tracker", path: Path) -> Path:
         facts=lambda: {"settings": tracker.settings},
         page=lambda: Page(title=name, headline=headline, setting=setting, sections=sections),
     )
-
-
-def save_move(result: "Move", path: Path) -> Path:
-    manifold = result.run.manifold
-    table = pd.DataFrame({"before": result.before, "after": result.after}).rename_axis("step")
-    facts = {
-        "located": result.located.tolist(),
-        "distance": result.distance,
-        "cautions": result.cautions,
-    }
-
-    def page() -> Page:
-        parts = [*(f"Caution: {caution}" for caution in result.cautions), result.plot()]
-        return Page(
-            title=manifold.name,
-            headline=result.summary,
-            setting=f"Layer {manifold.layer}, {result.run.write} write.",
-            sections=[Section("Forecasts", parts)],
-        )
-
-    return save(path, table=table, facts=lambda: facts, page=page)

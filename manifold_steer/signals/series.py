@@ -139,7 +139,7 @@ def next_dates(series: pd.Series, steps: int) -> pd.Index:
     """The dates of the `steps` samples that follow a result of `as_series`, or their numbers."""
     if isinstance(series.index, pd.DatetimeIndex):
         return pd.date_range(series.index[-1], periods=steps + 1, freq=series.index.freq)[1:]
-    return pd.RangeIndex(len(series), len(series) + steps)
+    return pd.RangeIndex(series.index[-1] + 1, series.index[-1] + 1 + steps)
 
 
 def _regular_dates(source: SeriesSource) -> pd.DatetimeIndex | None:

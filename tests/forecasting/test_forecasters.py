@@ -1,6 +1,5 @@
 """Forecasters on real weights. Each test runs on Chronos-Bolt tiny, and slowly on the big two."""
 
-import json
 import math
 from functools import cache
 
@@ -225,24 +224,64 @@ def test_bad_options_are_refused(bolt):
 # Steering
 
 
+def missed_on(request, native, reasons):
+    """Expect this test to fail, strictly, on the models that are known to miss its bound."""
+    if native.name in reasons:
+        request.applymarker(pytest.mark.xfail(reason=reasons[native.name], strict=True))
+
+
+@cache
+def turned(native, path="manifold", write="subspace", slope=0):
+    """Two unseen series, with or without a trend, turned through three radians."""
+    series = PHASE.at(STARTS, pinned={"linear_trend_slope": slope} if slope else None)
+    waypoints = 5 if slope else 7
+    return series, ms.steer(native.model, native.phase, series, 1, 4, path, write, waypoints)
+
+
+def phase_error(run):
+    return degrees(phase_of(run.outputs)[0], run.coordinates).mean()
+
+
+def level_kept(native, write):
+    series, run = turned(native, write=write, slope=2)
+    return run.outputs.mean() / median(native.predict(series)).mean()
+
+
 def test_phase_follows_the_manifold_and_not_the_chord(native):
-    errors = {}
-    for path in ("linear", "manifold"):
-        run = ms.steer(native.model, native.phase, PHASE.at(STARTS), 1, 4, path, waypoints=7)
-        phase, amplitude = phase_of(run.outputs)
-        errors[path] = degrees(phase, run.coordinates).mean()
-    assert errors["manifold"] < min(5 if native.name == TIMESFM else 2, errors["linear"] / 5)
-    assert (amplitude / 0.7 - 1).abs().max() < 0.15
+    (_, along), (_, chord) = turned(native), turned(native, "linear")
+    assert phase_error(along) < phase_error(chord) / 5
+    assert (phase_of(along.outputs)[1] / 0.7 - 1).abs().max() < 0.15
 
 
-def test_an_unseen_trend_survives_unless_all_is_overwritten(native):
-    series = PHASE.at(STARTS, pinned={"linear_trend_slope": 2})
-    level, kept = median(native.predict(series)).mean(), {}
-    for write in ("full", "subspace"):
-        run = ms.steer(native.model, native.phase, series, 1, 4, write=write, waypoints=5)
-        kept[write] = run.outputs.mean() / level
-    assert degrees(run.reached, run.coordinates).mean() < (7 if native.name == TIMESFM else 5)
-    assert kept["subspace"] > 0.7 and kept["full"].abs() < 0.15
+def test_phase_follows_within_two_degrees(native, request):
+    missed_on(request, native, {})
+    assert phase_error(turned(native)[1]) < 2
+
+
+@pytest.mark.parametrize("write", ["subspace", "transport"])
+def test_under_an_unseen_trend_phase_follows_within_five_degrees(native, request, write):
+    missed_on(request, native, {})
+    _, run = turned(native, write=write, slope=2)
+    assert degrees(run.reached, run.coordinates).mean() < 5
+
+
+@pytest.mark.parametrize("write", ["subspace", "transport"])
+def test_an_unseen_trend_keeps_four_fifths_of_its_level(native, request, write):
+    missed_on(request, native, {})
+    assert level_kept(native, write) > 0.8
+
+
+def test_overwriting_everything_erases_the_trend(native):
+    assert level_kept(native, "full").abs() < 0.15
+
+
+@pytest.mark.parametrize("length", [300, 256, 100])
+def test_a_move_by_nothing_changes_nothing(native, length):
+    time = torch.arange(length)
+    series = 350 + 0.1 * time + 3 * (math.tau * time / 24).sin()
+    moved = ms.move(native.model, native.phase, series, by=0, waypoints=2)
+    own = native.predict(series[None, -256:])[0]
+    torch.testing.assert_close(moved.quantiles["after"], own, atol=2e-3, rtol=0)
 
 
 def test_one_phase_of_a_torus_moves_and_the_other_stays(native):
@@ -347,30 +386,3 @@ def test_the_slider_shows_each_waypoints_forecast(comparison, tmp_path):
         assert figure.data[traces[2]].name == "steered"
         assert list(values["y"][2]) == run.outputs[0, k].tolist()
     assert "gives along each path" in comparison.save(tmp_path / "page.html").read_text("utf-8")
-
-
-# A user's own series
-
-
-def test_a_series_with_gaps_is_located_and_moved(bolt, tmp_path):
-    n = np.arange(-44, 256)  # the last 256 are used
-    series = 900 + 40 * np.sin(math.tau * n / 24 + 2)
-    series[100:107] = np.nan
-    moved = ms.move(bolt.model, bolt.phase, series, by=1.5, waypoints=3)
-    assert degrees(moved.located, 2) < 3 and not moved.cautions
-    assert degrees(phase_of(moved.before)[0], 2) < 3 and degrees(phase_of(moved.after)[0], 3.5) < 3
-    assert moved.after.mean() == pytest.approx(900, abs=10)
-    lines = {trace.name: list(trace.y) for trace in moved.plot().data}
-    assert lines["unsteered"] == moved.before.tolist() and lines["steered"] == moved.after.tolist()
-    table = json.loads(moved.save(tmp_path / "moved.json").read_text())["table"]
-    assert [row["after"] for row in table] == pytest.approx(moved.after.tolist())
-
-
-def test_cautions(bolt, tmp_path):
-    other = factors.phase(period=19, steps=12)  # a period that Chronos-Bolt forecasts badly
-    far = ms.move(bolt.model, bolt.phase, other.at(1.0), 2, waypoints=2)
-    (caution,) = far.cautions
-    assert "far from the manifold" in caution
-    assert "far from the manifold" in far.save(tmp_path / "far.html").read_text("utf-8")
-    (caution,) = ms.move(bolt.model, ms.fit(bolt.model, other, 2), other.at(1.0), 2).cautions
-    assert "cannot forecast" in caution
