@@ -8,7 +8,7 @@ model = "amazon/chronos-bolt-tiny"
 sweep = ms.signals.factors.phase(period=24)
 phase = ms.fit(model, sweep, layer=2)
 
-# The fit saw neither noise nor a trend.
+# The fit saw no trend.
 series = sweep.at(0.5, pinned={"linear_trend_slope": 1.5})
 for path in ("manifold", "linear"):
     run = ms.steer(model, phase, series, start=0.5, end=3.5, path=path, waypoints=7)
