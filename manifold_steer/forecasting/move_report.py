@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import plotly.graph_objects as go
 import torch
+from plotly.subplots import make_subplots
 from torch import Tensor
 
 from manifold_steer.forecasting.forecast_figures import SERIES_COLOUR, fixed_range
@@ -15,6 +16,7 @@ from manifold_steer.report.page import Page, Section
 from manifold_steer.report.style import path_colour, styled, text
 
 _MOST_SECTIONS = 24
+_MOST_PANELS = 6
 _EFFECTS = (
     "Each forecast is set beside the unsteered one. “After” is steered, and “edited” is the "
     "baseline: the plain forecast of the series with the change made to it. Later is in samples, "
@@ -78,6 +80,16 @@ def figure(move: Move) -> go.Figure:
     if isinstance(move.series.name, str):
         result.update_yaxes(title=text(move.series.name))
     return styled(result, 460, sliders=[slider])
+
+
+def panels(moves: Moves) -> go.Figure:
+    """The first few series' figures, one below the other and without their sliders."""
+    shown = dict(islice(moves.items(), _MOST_PANELS))
+    result = make_subplots(len(shown), 1, subplot_titles=[text(str(name)) for name in shown])
+    for row, move in enumerate(shown.values(), start=1):
+        for trace in figure(move).data:
+            result.add_trace(trace.update(showlegend=False) if row > 1 else trace, row, 1)
+    return styled(result, 100 + 220 * len(shown))
 
 
 def save_move(move: Move, path: Path) -> Path:

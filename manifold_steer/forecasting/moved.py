@@ -14,6 +14,7 @@ from torch import Tensor
 from manifold_steer.forecasting.changes import Change
 from manifold_steer.forecasting.seasons import CLEAR_SHARE, Season
 from manifold_steer.manifolds.trajectory import Trajectory
+from manifold_steer.results import Result
 from manifold_steer.running.readout import Outputs
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _STRENGTH_TOLERANCE = 0.25
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Move:
+class Move(Result):
     """One series' forecasts. Tensors are in the series' own units.
 
     Attributes:
@@ -206,11 +207,13 @@ class Move:
 
         return figure(self)
 
-    def save(self, path: str | Path) -> Path:
-        """Write a page (.html), or the forecasts with their quantiles (.csv, .json)."""
+    def _summary(self) -> list[str | pd.DataFrame]:
+        return [self.summary, self.effects, *(f"Caution: {text}" for text in self.cautions)]
+
+    def _save(self, path: Path) -> Path:
         from manifold_steer.forecasting.move_report import save_move
 
-        return save_move(self, Path(path))
+        return save_move(self, path)
 
     def __repr__(self) -> str:
         table = self.effects.to_string(float_format="{:.2f}".format, na_rep="–")
@@ -218,7 +221,7 @@ class Move:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Moves(Mapping[Hashable, Move]):
+class Moves(Result, Mapping[Hashable, Move]):
     """The `Move` of each of several series, by its name or else by its number."""
 
     moves: dict[Hashable, Move]
@@ -249,11 +252,20 @@ class Moves(Mapping[Hashable, Move]):
         """As `Move.to_frame`, with a first column `series`."""
         return stacked({name: move.to_frame() for name, move in self.items()})
 
-    def save(self, path: str | Path) -> Path:
-        """Write a page (.html), or the forecasts with their quantiles (.csv, .json)."""
+    def plot(self) -> "Figure":
+        """A plotly figure with a panel for each of the first six series."""
+        from manifold_steer.forecasting.move_report import panels
+
+        return panels(self)
+
+    def _summary(self) -> list[str | pd.DataFrame]:
+        cautions = [f"Caution: {text}" for text in self.cautions]
+        return [f"Moved the forecasts of {len(self)} series.", self.effects, *cautions]
+
+    def _save(self, path: Path) -> Path:
         from manifold_steer.forecasting.move_report import save_moves
 
-        return save_moves(self, Path(path))
+        return save_moves(self, path)
 
     def __repr__(self) -> str:
         table = self.effects.to_string(float_format="{:.2f}".format, na_rep="–", max_rows=60)

@@ -205,6 +205,8 @@ def test_many_series_of_any_length_move_as_each_does_alone():
         alone = move(fitted("sines"), series[name], later=2)
         torch.testing.assert_close(moved.after, alone.after)
     assert not moves.cautions
+    drawn = [list(trace.y) for trace in moves.plot().data if trace.name == "steered"]
+    assert drawn == [moved.after.tolist() for moved in moves.values()]
     assert moves["long"].dates[0] == 400
 
 
