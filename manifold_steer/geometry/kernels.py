@@ -1,4 +1,4 @@
-"""Smoothing and leave-one-out errors for every kind of spline, in closed form.
+"""Smoothing for every kind of spline, in closed form.
 
 Each spline can be written as a trend, which costs no bending, plus one kernel function for each
 knot. See Wahba, Spline Models for Observational Data (1990), chapters 2 and 4.
@@ -84,18 +84,6 @@ def smooth(
         penalty = _cross_validated_penalty(amounts, flexibility)
     share_removed = penalty / (penalty + flexibility)
     return points - modes @ (amounts * share_removed[:, None]) / root_weights
-
-
-def leaving_out(domain: Domain, knots: Tensor) -> Tensor:
-    """A matrix `[knot, knot]` that gives leave-one-out errors without refitting.
-
-    Row i of its product with the control points is how far the spline through all of the other
-    controls misses control i.
-    """
-    equal_weights = torch.ones_like(knots[:, :1])
-    modes, flexibility = _bending_modes(domain, knots, equal_weights)
-    bending = (modes / flexibility) @ modes.T
-    return bending / bending.diagonal()[:, None]
 
 
 def _bending_modes(domain: Domain, knots: Tensor, root_weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from manifold_steer.geometry import paths
 from manifold_steer.geometry.behavior import Behavior
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.geodesic import arc_lengths, geodesics
-from manifold_steer.geometry.kernels import leaving_out, smooth
+from manifold_steer.geometry.kernels import smooth
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Scatter, Subspace
 
@@ -69,19 +69,6 @@ def test_cross_validation_keeps_a_clean_sweep_and_removes_noise(domain):
     noisy = clean + 0.2 * torch.randn(300, 2, generator=torch.Generator().manual_seed(1))
     assert (smooth(domain, u, clean, torch.ones(300)) - clean).abs().max() < 1e-4
     assert (smooth(domain, u, noisy, torch.ones(300)) - clean).std() < 0.06
-
-
-@pytest.mark.parametrize("domain", [Domain((9.0,)), LINE, PLANE])
-def test_leaving_out_equals_refitting(domain):
-    rng = np.random.default_rng(0)
-    knots, y = (
-        tensor(np.sort(rng.uniform(0, 8, (9, domain.ndim)), axis=0)),
-        tensor(rng.normal(size=(9, 2))),
-    )
-    rest = [i for i in range(9) if i != 4]
-    assert_close(
-        (leaving_out(domain, knots) @ y)[4], y[4] - Spline(domain, knots[rest], y[rest])(knots[4])
-    )
 
 
 @given(seeds, st.integers(2, 3))

@@ -8,7 +8,7 @@ from manifold_steer.geometry import paths
 from manifold_steer.geometry.behavior import Behavior
 from manifold_steer.geometry.domain import Domain
 from manifold_steer.geometry.geodesic import arc_lengths
-from manifold_steer.geometry.kernels import leaving_out, smooth
+from manifold_steer.geometry.kernels import smooth
 from manifold_steer.geometry.simplex import cheapest
 from manifold_steer.geometry.spline import Spline
 from manifold_steer.geometry.subspace import Subspace
@@ -88,7 +88,6 @@ def test_nothing_depends_on_the_default_device():
             cheapest(behavior, knots[:1], knots[-1:], alpha=1, count=3),
             paths.polyline(curve, path, knots, knots[1]),
             smooth(curve.domain, knots, curve.controls, torch.ones_like(knots[:, 0])),
-            leaving_out(curve.domain, knots),
             Subspace.fit(curve.controls, 3).basis,
         ]
 
