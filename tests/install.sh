@@ -8,11 +8,11 @@ cd "$scratch"
 
 "${PYTHON:-python3}" -m venv env
 pip="env/bin/python -m pip -q"
-$pip install -c "$root/constraints.txt" torch
+$pip install --no-compile -c "$root/constraints.txt" torch
 $pip wheel --no-deps "$root"
 
 for source in manifold_steer-*.whl "git+file://$root"; do
-  $pip install -c "$root/constraints.txt" "$source"
+  $pip install --no-compile -c "$root/constraints.txt" "$source"
   env/bin/manifold-steer compare --layer 10 --pairs 5 --waypoints 8 | grep "on replay"
   test -s months.html
   test -f env/lib/*/site-packages/manifold_steer/py.typed

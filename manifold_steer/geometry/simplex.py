@@ -10,6 +10,7 @@ from einops import rearrange
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.geometry import paths
 from manifold_steer.geometry.behavior import Behavior
 
@@ -21,6 +22,7 @@ _LEARNING_RATE = 0.01
 _LARGEST_ALPHA = 100
 
 
+@cpu_by_default
 @torch.enable_grad()
 def cheapest(behavior: Behavior, start: Tensor, end: Tensor, alpha: float, count: int) -> Tensor:
     """The cheapest paths between the natural outputs at two places.

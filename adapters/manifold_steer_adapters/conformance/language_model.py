@@ -35,7 +35,11 @@ def small_tokenizer():
     concept = ms.concepts.weekdays()
     tokenizer.train_from_iterator([x for x, _ in concept.examples + concept.held_out], trainer)
     return PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, bos_token="<s>", eos_token="<s>", pad_token="<s>"
+        tokenizer_object=tokenizer,
+        bos_token="<s>",
+        eos_token="<s>",
+        pad_token="<s>",
+        model_input_names=["input_ids", "attention_mask"],
     )
 
 
@@ -199,6 +203,8 @@ class LanguageModel(AnyModel):
         (natural,) = subject.generate(prompt, 3, True)
         with ms.steering(subject.model, manifold, to="Sunday"), warnings.catch_warnings():
             warnings.simplefilter("error", UserWarning)
+            # transformers 4 says this of any model whose first weight is offloaded.
+            warnings.filterwarnings("ignore", message=".*whereas the model is on meta")
             (whole,) = subject.generate(prompt, 10, True)
             assert subject.generate(prompt, 10, True, stop=whole[1]) == [
                 whole[: whole.index(whole[1]) + 1]
