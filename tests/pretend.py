@@ -13,6 +13,7 @@ block then ends in a `DeviceFault` that lists them all. The log also holds each 
 and each wait for one. Kernels, their rounding and their speed are not imitated.
 """
 
+import threading
 import traceback
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -99,14 +100,25 @@ def gpus(default=None, memory=None):
         for name, answer in answers.items():
             stack.enter_context(patch(name, answer))
         if default is not None:
-            torch.set_default_device(default)
-            stack.callback(torch.set_default_device, None)
+            stack.enter_context(DeviceContext(default))  # as `torch.set_default_device` does
         stack.enter_context(_Rules(log))
+        stack.enter_context(_in_new_threads(log))
         try:
             yield log
         finally:
             if log.faults:
                 raise DeviceFault("\n".join(dict.fromkeys(log.faults)))
+
+
+def _in_new_threads(log):
+    """A torch mode belongs to one thread, and a real device to all."""
+    plain_run = threading.Thread.run
+
+    def run(thread):
+        with _Rules(log):
+            plain_run(thread)
+
+    return patch.object(threading.Thread, "run", run)
 
 
 class _Event:
@@ -273,7 +285,7 @@ class _Rules(TorchFunctionMode):
             for tensor in _tensors(result):
                 if device.type == "mps" and tensor.dtype in DOUBLES:
                     self.fault("float64 on MPS")
-                tensor.untyped_storage().pretend_device = device
+                _storage(tensor).pretend_device = device
         return result
 
     def note_copy(self, source, target):
@@ -289,7 +301,14 @@ class _Rules(TorchFunctionMode):
 def _device_of(tensor):
     if tensor.is_meta or tensor.is_sparse:
         return tensor.device
-    return getattr(tensor.untyped_storage(), "pretend_device", CPU)
+    return getattr(_storage(tensor), "pretend_device", CPU)
+
+
+def _storage(tensor):
+    """Under `torch.vmap`, which older transformers uses for masks, a tensor wraps the real one."""
+    while torch._C._functorch.is_batchedtensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()
 
 
 def _full_name(device):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.evaluation.compare import compare
 from manifold_steer.forecasting.instrument import Clouds, Factors, Instrument
 from manifold_steer.forecasting.long_form import scores_in_long_form
@@ -31,6 +32,7 @@ _NEARLY_HALF_A_TURN = 0.48
 _SCAN_VIEW = View(noise=0.05)
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
 class Survey(Result):
     """What `ms.sweep` found. Print it for a summary.
@@ -104,6 +106,7 @@ class Survey(Result):
         return ", ".join(str(layer) for layer in layers) or "none"
 
 
+@cpu_by_default
 def sweep(
     model: Model,
     factors: Factors = ("phase", "frequency", "slope", "sine_amplitude", "spike_time_frac"),

@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 
 from manifold_steer import limits
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.files import check_suffix, replacing
 from manifold_steer.forecasting.instrument import Factors, Instrument
 from manifold_steer.forecasting.long_form import scores_in_long_form
@@ -32,6 +33,7 @@ _FORMAT = "manifold-steer tracking 1"
 _USUAL_FACTORS = ("linear_trend_slope", "spike_time_frac", "sine_frequency_hz")
 
 
+@cpu_by_default
 class Tracker(Result):
     """Scores a model again and again as it trains, on the same series each time.
 

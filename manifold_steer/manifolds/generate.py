@@ -9,6 +9,7 @@ from torch import Tensor
 
 from manifold_steer import limits
 from manifold_steer.concepts.texts import Text
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.manifolds.binding import Binding, bind
 from manifold_steer.manifolds.dials import offsets
 from manifold_steer.manifolds.dials.judges import JudgeSource, make_judge
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _MAX_TEXTS = 1_000_000
 
 
+@cpu_by_default
 def generate(
     model: Model,
     manifold: Manifold | Sequence[Manifold],

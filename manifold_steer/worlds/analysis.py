@@ -11,6 +11,7 @@ from torch import Tensor
 
 from manifold_steer import limits
 from manifold_steer.concepts.concept import Concept
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.geometry.simplex import cheapest
 from manifold_steer.manifolds import writes
 from manifold_steer.manifolds.binding import bind
@@ -35,6 +36,7 @@ _STAGE_BINS = 100
 _STAGE_SCORES = ("spearman_latent_vs_linear", "spearman_latent_vs_geodesic")
 
 
+@cpu_by_default
 def far_pairs(
     manifold: Manifold, count: int = 30, *, apart: float = 0.4, seed: int = 0
 ) -> list[tuple[float, float]]:
@@ -61,6 +63,7 @@ def far_pairs(
     return [(start, end) for start, end in places[candidates[chosen]].tolist()]
 
 
+@cpu_by_default
 def beliefs(
     model: WorldModel, manifold: Manifold, *, points: int = 128, temperature: float = 0.5
 ) -> Adapter:
@@ -101,6 +104,7 @@ def beliefs(
     return wrap(model, update=skip_the_cell, decoder=belief)
 
 
+@cpu_by_default
 def pullback_sweep(
     model: WorldModel,
     believing: Adapter | WorldModel,
@@ -162,6 +166,7 @@ def pullback_sweep(
     return pd.concat(tables, names=["path", "pair"])
 
 
+@cpu_by_default
 def stages(model: Model, concept: Concept, *, seed: int = 0) -> "pd.DataFrame":
     """Measure how well the encoder, and then the state, holds each axis of a concept.
 

@@ -78,7 +78,7 @@ def mountain_car(
         seed: Sets the first weights, and the training episodes, which are `play(seed=seed)`.
         residual: What the decoder draws on: the empty "scene", or the input "frame" as in the
             paper.
-        device: By default a CUDA GPU if there is one, and otherwise the CPU.
+        device: By default a GPU if there is one, and otherwise the CPU.
         recipe: By default one that takes about two minutes on one CPU core.
         cache: The folder for the weights. By default the user's cache folder.
 

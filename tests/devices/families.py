@@ -65,8 +65,7 @@ def language(architecture="llama", hold=lambda model: model):
 
 
 def nnsight():
-    import anyio._backends._asyncio  # noqa: F401  It cannot be imported after nnsight.
-
+    pytest.importorskip("anyio._backends._asyncio")  # It cannot be imported after nnsight.
     return language("gpt2", hold=pytest.importorskip("nnsight").NNsight)
 
 

@@ -33,7 +33,6 @@ def test_the_usual_device_is_torchs_default_or_else_a_gpu(
 def test_a_name_is_loaded_there_and_steers(default, expected, tiny, days, tmp_path, monkeypatch):
     folder = small.saved(tmp_path)
     monkeypatch.setattr("torch.backends.mps.is_available", lambda: True)
-    monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # only this thread has pretend devices
     with pretend.gpus(default):
         assert {str(weight.device) for weight in ms.wrap(folder).module.parameters()} == {expected}
         run = ms.steer(folder, days, "Today is", "Monday", "Friday", waypoints=2)

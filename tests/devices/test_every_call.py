@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from functools import cache
 
+import dials
 import pandas as pd
 import pretend
 import pytest
@@ -82,6 +83,29 @@ def language_model(family, device, folder):
     return found
 
 
+def texts(family, device, folder):
+    model, prompts = family.wrap(), family.inputs
+    levels = ms.fit(model, dials.levels(), layer=[0, 1], fluency=3)
+    levels = ms.load(levels.save(folder / "levels.safetensors"))
+    ring = ms.fit(model, dials.ring(), fluency=3)
+    days = ms.fit(model, family.concept(), 1, rank=4)
+    comparison = ms.compare(model, levels, prompts, samples=1, generation=dials.GREEDY)
+    comparison.save(folder / "levels.html")
+    reading = ms.read(model, levels, prompts)
+    reading.plot()
+    found = {
+        "compare": comparison.table,
+        "read": pd.DataFrame(reading),
+        "sample": ms.generate(model, levels, prompts, [1, 3], max_new_tokens=3),
+        "two": ms.generate(model, [levels, ring], prompts, [(1, "night")], **dials.GREEDY),
+        "days": ms.generate(model, days, prompts, "Friday", **dials.GREEDY),
+        "tune": ms.tune(model, levels, dials.levels(), steps=1).point([1, 3]),
+    }
+    with ms.steering(model, levels, to=3):
+        found["steering"] = family.call(device).cpu()
+    return found
+
+
 def forecaster(family, device, folder):
     model, size = family.wrap(), {"length": 64, "steps": 12, "samples": 64, "layers": [2]}
     phase = ms.fit(model, family.concept(), family.layer, rank=4)
@@ -103,6 +127,7 @@ QUICK = [("llama", any_model), ("module", no_model)]
 SLOW = [
     *((name, any_model) for name in FAMILIES if name != "llama"),
     ("llama", language_model),
+    ("llama", texts),
     ("chronos", forecaster),
 ]
 CASES = [

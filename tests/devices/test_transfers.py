@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import nullcontext
 
+import dials
 import pretend
 import pytest
 import small
@@ -22,6 +23,7 @@ def manifolds():
     return {
         "curve": ms.fit(model, weekdays, 1, rank=4),
         "two layers": ms.fit(model, weekdays, [0, 2], rank=4),
+        "texts": ms.fit(model, dials.levels(), [0, 1], fluency=3),
         "surface": ms.fit(model, sheet, 1, rank=4),
     }
 
@@ -55,12 +57,15 @@ def unsteered(family):
         ("curve", {"write": "shift"}),
         ("curve", {"write": "shift", "positions": "generated"}),
         ("two layers", {"write": "shift", "positions": "all"}),
+        ("curve", {"write": "transport", "positions": "generated"}),
+        ("texts", {}),
         ("surface", {"write": "shift", "positions": "generated"}),
     ],
 )
 def test_a_token_costs_what_it_does_unsteered(manifolds, manifold, options):
     def steered(family):
-        return ms.steering(family.wrap(), manifolds[manifold], ["Monday", "Friday"], **options)
+        fitted = manifolds[manifold]
+        return ms.steering(family.wrap(), fitted, fitted.values[:2], **options)
 
     assert per_token(steered) == per_token(unsteered)
 
@@ -79,6 +84,29 @@ def test_that_holds_for_other_ways_to_generate(manifolds, settings):
         return ms.steering(family.wrap(), manifolds["two layers"], "Friday", positions="generated")
 
     assert per_token(steered, **settings) == per_token(unsteered, **settings)
+
+
+@pytest.mark.parametrize("manifold", ["curve", "texts"])
+def test_it_holds_for_our_own_generate(manifolds, manifold):
+    """The texts' perplexities are found afterwards, and only `generate` itself is counted."""
+    family, fitted = FAMILIES["llama"](), manifolds[manifold]
+    plain_generate, counts = family.module.generate, []
+
+    def counted(*args, **kwargs):
+        before = len(log.transfers), len(log.waits)
+        ids = plain_generate(*args, **kwargs)
+        counts.append([len(log.transfers) - before[0], len(log.waits) - before[1]])
+        return ids
+
+    family.module.generate = counted
+    with pretend.gpus() as log:
+        family.to("cuda")
+        for tokens in (FEW, MANY):
+            length = {"min_new_tokens": tokens, "max_new_tokens": tokens}
+            ms.generate(family.wrap(), fitted, PROMPTS, fitted.values[0], do_sample=False, **length)
+    assert [(many - few) / (MANY - FEW) for few, many in zip(*counts, strict=True)] == per_token(
+        unsteered
+    )
 
 
 def test_a_hook_that_goes_through_the_cpu_is_noticed():

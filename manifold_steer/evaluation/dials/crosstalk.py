@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.evaluation.dials.bench import Bench
 from manifold_steer.evaluation.dials.scores import distance
 from manifold_steer.manifolds.dials.offsets import adding
@@ -33,6 +34,7 @@ MEANINGS = {
 }
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
 class Crosstalk(Result):
     """What `compare` found for two dials at once. Print it, or save its page.
