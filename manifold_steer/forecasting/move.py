@@ -8,6 +8,7 @@ from typing import cast
 
 import pandas as pd
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.forecasting.durations import Duration
 from manifold_steer.forecasting.lengths import Patched, shortened
 from manifold_steer.forecasting.moved import Move, Moves
@@ -26,6 +27,7 @@ _SLIDER_WAYPOINTS = 13
 _SERIES_AT_ONCE = 256  # their activations are held together, so this bounds the memory
 
 
+@cpu_by_default
 def move(
     model: Model,
     manifold: Manifold,

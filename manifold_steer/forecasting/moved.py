@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.forecasting.changes import Change
 from manifold_steer.forecasting.seasons import CLEAR_SHARE, Season
 from manifold_steer.manifolds.trajectory import Trajectory
@@ -26,6 +27,7 @@ _TIMING_TOLERANCE = 1 / 24  # of a period: half a month in a year
 _STRENGTH_TOLERANCE = 0.25
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Move(Result):
     """One series' forecasts. Tensors are in the series' own units.
@@ -220,6 +222,7 @@ class Move(Result):
         return "\n".join([self.summary, table, *(f"Caution: {text}" for text in self.cautions)])
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
 class Moves(Result, Mapping[Hashable, Move]):
     """The `Move` of each of several series, by its name or else by its number."""

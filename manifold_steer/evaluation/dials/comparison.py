@@ -10,6 +10,7 @@ import pandas as pd
 from einops import rearrange
 
 from manifold_steer.concepts.texts import Text
+from manifold_steer.devices import cpu_by_default
 from manifold_steer.evaluation import findings
 from manifold_steer.evaluation.dials.scores import Reference, Row
 from manifold_steer.evaluation.findings.errors import FEWEST_PAIRS
@@ -30,6 +31,7 @@ MEANINGS = {
 }
 
 
+@cpu_by_default
 @dataclass(frozen=True, eq=False, repr=False)
 class DialComparison(Result):
     """What `compare` found by generating and judging. Print it, or save its page.
