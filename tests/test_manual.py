@@ -40,8 +40,12 @@ def test_a_pages_code_runs(page, tmp_path):
     run(*["-m", "pytest"] * ("\nclass Test" in blocks(page)), script, folder=tmp_path)
 
 
-ARGUMENTS = {"paper_protocol.py": "gpt2 --tasks weekdays --pairs 2 --prompts 3 --pullback-steps 5"}
+ARGUMENTS = {
+    "dial.py": "distilbert/distilgpt2",
+    "paper_protocol.py": "gpt2 --tasks weekdays --pairs 2 --prompts 3 --pullback-steps 5",
+}
 PRINTS = {
+    "dial.py": "asked 5, judged",
     "hooked_transformer.py": "January > February > March > April > May > June",
     "manifold_against_linear.py": "manifold: Monday Tuesday Wednesday Thursday",
     "grid.py": "drift",
