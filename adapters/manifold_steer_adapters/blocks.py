@@ -1,16 +1,14 @@
 """Finding a model's list of blocks."""
 
+import inspect
+from functools import cache
+
 from torch import nn
 
 
 def find_blocks(model: nn.Module, path: str | None, depth: int | None = None) -> list[nn.Module]:
     """The list at `path`. With no path, the one outermost list, of this depth if one is given."""
-    lists = {
-        name: module
-        for name, module in model.named_modules()
-        if isinstance(module, nn.ModuleList | nn.Sequential) and len(module)
-    }
-    outermost = [name for name in lists if not any(_is_inside(name, other) for other in lists)]
+    lists, outermost = _lists(model), outermost_lists(model)
     candidates = [name for name in outermost if depth in (None, len(lists[name]))]
     if path is None and len(candidates) == 1:
         return list(lists[candidates[0]])
@@ -22,6 +20,26 @@ def find_blocks(model: nn.Module, path: str | None, depth: int | None = None) ->
         f'{problem} in {type(model).__name__}. Name them: ms.wrap(model, layers="path.to.blocks"). '
         f"Its lists are: {names}."
     )
+
+
+def outermost_lists(model: nn.Module) -> list[str]:
+    """The paths of the lists of modules that lie in no other."""
+    lists = _lists(model)
+    return [name for name in lists if not any(_is_inside(name, other) for other in lists)]
+
+
+@cache
+def parameter_names(module_type: type[nn.Module]) -> list[str]:
+    """Those of a module's `forward`, in order."""
+    return list(inspect.signature(module_type.forward).parameters)[1:]
+
+
+def _lists(model: nn.Module) -> dict[str, nn.ModuleList | nn.Sequential]:
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, nn.ModuleList | nn.Sequential) and len(module)
+    }
 
 
 def _is_inside(name: str, other: str) -> bool:

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, PretrainedConfig
+from transformers import PretrainedConfig
 
 from manifold_steer import devices
 from manifold_steer.extras import require
 from manifold_steer.running.adapter import Adapter
 from manifold_steer.running.registry import wrap
+from manifold_steer_adapters.pretrained import model_class
 
 _loading = threading.Lock()  # so that threads which ask for one name share one model
 
@@ -47,7 +48,7 @@ def _model(name: str, device: str, written: int | None) -> Any:
             return loader(name, device)
         # Half precision is slow on a CPU, and too coarse for small models.
         dtype = torch.float32 if device == "cpu" else "auto"
-        return AutoModelForCausalLM.from_pretrained(
+        return model_class(config).from_pretrained(
             name, dtype=dtype, device_map=device, trust_remote_code=False
         )
     except (OSError, ValueError) as error:

@@ -24,6 +24,9 @@ from manifold_steer_adapters.stacking import by_shape, in_input_order, repeated,
 Context = AbstractContextManager[None]
 Run = Callable[[Intervention], Outputs]
 
+Choose = Callable[[Site, int], Tensor]
+"""From a site and a pass's number of tokens, to the site's tokens `[input or 1, token]`."""
+
 
 class Module(Adapter):
     """Inputs are tensors, and those of one shape are stacked into a batch.
@@ -58,6 +61,23 @@ class Module(Adapter):
         """Run the model on a batch `[row, ...]`, and read its output."""
         return readout.outputs(self.model(self.placed(batch)), len(batch))
 
+    def call_repeated(self, items: Sequence[Item], times: int, readout: Readout) -> Outputs:
+        """As `call`, with a row for each waypoint of each item: `[input, waypoint, ...]`."""
+        outputs = self.call(repeated(self.batch_of(items), times), readout)
+        return by_waypoint(outputs, len(items))
+
+    def groups(self, items: Sequence[Item]) -> list[list[int]]:
+        """The items' indices, in groups that can share a batch."""
+        return by_shape([item.data for item in items])
+
+    def batch_of(self, items: Sequence[Item]) -> Any:
+        """One such group, as `call` takes it."""
+        return stacked(items)
+
+    def chosen(self, items: Sequence[Item], site: Site, length: int) -> Tensor:
+        """Which of the tokens of a pass over these items a site holds: `[input or 1, token]`."""
+        return by_index(site, length)
+
     def placed(self, x: Tensor) -> Tensor:
         """On the model's device, and in its dtype unless these are whole numbers."""
         weights = (w for w in self.model.parameters() if w.is_floating_point() and not w.is_meta)
@@ -79,19 +99,18 @@ class Module(Adapter):
 
     def encode(self, inputs: Sequence[Any], positions: Positions) -> list[Item]:
         self.check_positions(positions)
-        items = []
-        for index, given in enumerate(inputs):
-            if isinstance(given, str):
-                if self.tokenizer is None:
-                    raise ValueError(
-                        f"{self.name} takes tensors. For text, pass ms.wrap a tokenizer."
-                    )
-                given = self.tokenizer.encode(given)
-            data = given if isinstance(given, Tensor) else torch.tensor(np.asarray(given))
-            if not data.numel():
-                raise ValueError(f"Input {index} is empty.")
-            items.append(Item(data.detach(), data.numel()))
-        return items
+        return [self.item_of(given, index) for index, given in enumerate(inputs)]
+
+    def item_of(self, given: Any, index: int) -> Item:
+        """One input, checked and prepared."""
+        if isinstance(given, str):
+            if self.tokenizer is None:
+                raise ValueError(f"{self.name} takes tensors. For text, pass ms.wrap a tokenizer.")
+            given = self.tokenizer.encode(given)
+        data = given if isinstance(given, Tensor) else torch.tensor(np.asarray(given))
+        if not data.numel():
+            raise ValueError(f"Input {index} is empty.")
+        return Item(data.detach(), data.numel())
 
     def check_positions(self, positions: Positions) -> None:
         for position in positions:
@@ -111,7 +130,7 @@ class Module(Adapter):
         def work(group: list[int], part: slice) -> Captured:
             rows = group[part]
             alike = [items[row] for row in rows]
-            batch, seen = stacked(alike), dict[Site, Tensor]()
+            batch, seen = self.batch_of(alike), dict[Site, Tensor]()
 
             def keep(site: Site, activations: Tensor) -> None:
                 seen[site] = activations.clone()
@@ -119,7 +138,7 @@ class Module(Adapter):
                     raise hooks.Stop
 
             contexts = [self.writing(site, x, alike) for site, x in intervention.part(rows)]
-            contexts += [self.reading(site, batch, partial(keep, site)) for site in sites]
+            contexts += [self.reading(site, alike, partial(keep, site)) for site in sites]
             outputs = {}
             with hooks.evaluating(self.model), hooks.together(contexts), suppress(hooks.Stop):
                 outputs = self.call(batch, readout or self.readout((), {}))
@@ -128,13 +147,13 @@ class Module(Adapter):
                     raise ValueError(f"Layer {site.layer} of {self.name} never ran.")
             return Captured(rows, [seen[site] for site in sites], outputs)
 
-        for group in by_shape(items):
+        for group in self.groups(items):
             cost = self.cost(items[group[0]], readout)
             for _, captured in in_batches(self, len(group), partial(work, group), cost=cost):
                 yield captured
 
     def run(self, items: Sequence[Item], intervention: Intervention, readout: Readout) -> Outputs:
-        groups = by_shape(items)
+        groups = self.groups(items)
         outputs = [
             self._run_alike([items[row] for row in rows], intervention.part(rows), readout)
             for rows in groups
@@ -147,14 +166,13 @@ class Module(Adapter):
         """`run`, for items of one shape."""
         writes = [self.writing(site, edit, items) for site, edit in intervention]
         with hooks.evaluating(self.model), hooks.together(writes):
-            outputs = self.call(repeated(stacked(items), intervention.waypoints), readout)
-        return by_waypoint(outputs, len(items))
+            return self.call_repeated(items, intervention.waypoints, readout)
 
     def replays(self) -> Mapping[str, Prepare]:
         return {"skipping": self._replay}
 
     def _replay(self, items: Sequence[Item], sites: Sequence[Site], readout: Readout) -> Replay:
-        groups = by_shape(items)
+        groups = self.groups(items)
         runs = [self.replay_alike([items[row] for row in rows], sites, readout) for rows in groups]
 
         def run(intervention: Intervention) -> Outputs:
@@ -179,7 +197,7 @@ class Module(Adapter):
         if below:
             recorders = [hooks.wrapping(block, "forward", record) for block in below]
             with hooks.evaluating(self.model), hooks.together(recorders), suppress(hooks.Stop):
-                self.call(stacked(items), readout)
+                self.call(self.batch_of(items), readout)
         if len(returned) != len(below):
             raise ShortcutFailed("some of the blocks below the site did not run")
 
@@ -226,29 +244,46 @@ class Module(Adapter):
 
     def writing(self, site: Site, edit: Edit, items: Sequence[Item]) -> Context:
         """Make an edit in one of our own passes over these items."""
-        return self.once(site.layer, partial(written, site=site, edit=edit, inputs=len(items)))
+        choose = partial(self.chosen, items)
+        write = partial(written, site=site, edit=edit, inputs=len(items), choose=choose)
+        return self.once(site.layer, write)
 
-    def reading(self, site: Site, batch: Any, keep: Callable[[Tensor], None]) -> Context:
-        """Pass a site's activations `[row, width]` to `keep`, in one of our own passes."""
+    def reading(self, site: Site, items: Sequence[Item], keep: Callable[[Tensor], None]) -> Context:
+        """Pass a site's activations `[input, width]` to `keep`, in one of our own passes."""
 
         def read(activations: Tensor) -> None:
-            if "all" in site.positions:
-                keep(self.pool(activations, batch))
+            if site.by_token:
+                keep(_as_tokens(activations, site))
                 return
-            tokens, chosen = _tokens(activations, site)
-            keep(
-                tokens[:, chosen].float().mean(dim=1) if site.is_pooled else tokens[:, chosen][:, 0]
-            )
+            if "all" in site.positions:
+                keep(self.pool(activations, self.batch_of(items)))
+                return
+            tokens = _as_tokens(activations, site)
+            chosen = self.chosen(items, site, tokens.shape[1]).expand(len(tokens), -1)
+            own = [row[is_chosen] for row, is_chosen in zip(tokens, chosen, strict=True)]
+            keep(torch.stack([x.float().mean(dim=0) if site.is_pooled else x[0] for x in own]))
 
         return self.once(site.layer, read)
 
 
-def written(activations: Tensor, site: Site, edit: Edit, inputs: int | None = None) -> Tensor:
+def by_index(site: Site, length: int) -> Tensor:
+    """A site's tokens `[1, token]`, where no row is padded and no position is a word."""
+    return Selection.of(site.positions, [length]).mask(torch.arange(length, device="cpu")[None])
+
+
+def written(
+    activations: Tensor,
+    site: Site,
+    edit: Edit,
+    inputs: int | None = None,
+    choose: Choose = by_index,
+) -> Tensor:
     """Activations `[row, ...]` after an edit. Each input has a row for each waypoint."""
-    tokens, chosen = _tokens(activations, site)
+    tokens = _as_tokens(activations, site)
+    chosen = choose(site, tokens.shape[1])
     pattern = "(input waypoint) token width -> input waypoint token width"
     tokens = rearrange(tokens, pattern, input=inputs or len(activations))
-    return edit_tokens(tokens, edit, chosen[None, None]).reshape(activations.shape).contiguous()
+    return edit_tokens(tokens, edit, chosen[:, None]).reshape(activations.shape).contiguous()
 
 
 def by_waypoint(outputs: Outputs, inputs: int) -> Outputs:
@@ -267,16 +302,12 @@ def skipping_once(module: nn.Module, output: Callable[[], Any]) -> Context:
     return hooks.wrapping(module, "forward", forward)
 
 
-def _tokens(activations: Tensor, site: Site) -> tuple[Tensor, Tensor]:
-    """Activations `[row, ...]` as `[row, token, width]`, and which `[token]` the site holds."""
+def _as_tokens(activations: Tensor, site: Site) -> Tensor:
+    """Activations `[row, ...]` as `[row, token, width]`. The usual site is one wide token."""
     if not site.positions:
-        tokens = rearrange(activations, "row ... -> row 1 (...)")
-    elif "all" in site.positions:
-        tokens = rearrange(activations, "row ... width -> row (...) width")
-    elif activations.ndim >= 3:
-        tokens = rearrange(activations, "row token ... -> row token (...)")
-    else:
+        return rearrange(activations, "row ... -> row 1 (...)")
+    if "all" in site.positions:
+        return rearrange(activations, "row ... width -> row (...) width")
+    if activations.ndim < 3:
         raise ValueError(f"An activation of shape {list(activations.shape)} has no positions.")
-    length = tokens.shape[1]
-    places = torch.arange(length, device="cpu")[None]
-    return tokens, Selection.of(site.positions, [length]).mask(places)[0]
+    return rearrange(activations, "row token ... -> row token (...)")

@@ -7,7 +7,7 @@ from torch import nn
 from manifold_steer.running.adapter import Adapter
 from manifold_steer.running.readout import Readout
 from manifold_steer_adapters.blocks import find_blocks
-from manifold_steer_adapters.module import Module
+from manifold_steer_adapters.keywords import KeywordModule
 from manifold_steer_adapters.recurrent import Recurrent
 
 
@@ -25,4 +25,4 @@ def adapt(
     tokenizer = options.pop("tokenizer", None)
     if options:
         raise ValueError(f"A plain module takes no {', '.join(options)}.")
-    return Module(model, find_blocks(model, layers), readout, tokenizer)
+    return KeywordModule(model, find_blocks(model, layers), readout, tokenizer)

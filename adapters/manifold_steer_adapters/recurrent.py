@@ -125,8 +125,8 @@ class Recurrent(Module):
         write = partial(written, site=Site(site.layer), edit=edit, inputs=len(items))
         return self._at_steps(site.layer, steps, write, first)
 
-    def reading(self, site: Site, batch: Any, keep: Callable[[Tensor], None]) -> Context:
-        steps, seen = _steps(site, batch[0].shape[1]), []
+    def reading(self, site: Site, items: Sequence[Item], keep: Callable[[Tensor], None]) -> Context:
+        steps, seen = _steps(site, len(items[0].data[0])), []
 
         def read(activations: Tensor) -> None:
             seen.append(rearrange(activations, "row ... -> row (...)").float())

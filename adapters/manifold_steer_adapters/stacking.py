@@ -1,4 +1,4 @@
-"""Batches of inputs that are tensors, or tuples of them."""
+"""Batches of inputs that are tensors, or tuples or dicts of them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,17 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_map, tree_map_only
 
 from manifold_steer.running.adapter import Item
 from manifold_steer.running.readout import Outputs, joined
 
 
-def by_shape(items: Sequence[Item]) -> list[list[int]]:
-    """The items' indices, in groups that can be stacked."""
+def by_shape(inputs: Sequence[Any]) -> list[list[int]]:
+    """The inputs' indices, in groups that can be stacked."""
     groups = defaultdict(list)
-    for index, item in enumerate(items):
-        groups[tuple(x.shape for x in tree_leaves(item.data))].append(index)
+    for index, given in enumerate(inputs):
+        tensors, layout = tree_flatten(given)
+        groups[str(layout), tuple(x.shape for x in tensors)].append(index)
     return list(groups.values())
 
 

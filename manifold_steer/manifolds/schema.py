@@ -5,6 +5,7 @@ files. A key may be added if its absence has a meaning. Any other change needs a
 step in `migrations.py`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -191,10 +192,12 @@ def to_json(value: Any, tensors: dict[str, Tensor]) -> Any:
         return [to_json(part, tensors) for part in value]
     if isinstance(value, tuple):
         return {"$tuple": to_json(list(value), tensors)}
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {key: to_json(part, tensors) for key, part in value.items()}
         return {"$pairs": to_json([list(pair) for pair in value.items()], tensors)}
+    if hasattr(value, "getbands"):  # A PIL image, whose own pixels may be indices into a palette.
+        value = np.array(value.convert("RGB"))
     if hasattr(value, "__array__"):
         tensor = value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
         name = str(len(tensors))

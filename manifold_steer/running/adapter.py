@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
+from manifold_steer.concepts.texts import is_message
 from manifold_steer.running.batches import default_memory
 from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.readout import Outputs, Readout
@@ -153,7 +154,7 @@ class Adapter(ABC):
         raise ValueError(f"{self.name} gives no answer in tokens, so it has no {positions[0]!r}.")
 
     def split(self, inputs: Inputs) -> list[Any]:
-        """Inputs as a list. A string, or one flat run of numbers, is a single input."""
+        """Inputs as a list. A string, a chat or one flat run of numbers is a single input."""
         if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):  # its keys are no inputs
             raise ValueError(
                 f"The inputs are a {type(inputs).__name__}. Pass a list, such as one column."
@@ -163,7 +164,9 @@ class Adapter(ABC):
         listed = list(inputs)
         if not listed:
             raise ValueError("There are no inputs.")
-        if getattr(inputs, "ndim", None) == 1 and not isinstance(listed[0], str):
+        if is_message(listed[0]):
+            return [listed]
+        if getattr(inputs, "ndim", None) == 1 and not isinstance(listed[0], str | list | Mapping):
             return [inputs]
         return [listed] if isinstance(listed[0], int | float) else listed
 

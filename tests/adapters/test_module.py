@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import small
 import torch
@@ -83,3 +85,44 @@ def test_a_language_model_with_a_readout_of_the_users_own(tiny, days):
     ours, usual = (ms.steer(*x, ["Today is"], 0, 2) for x in ((model, manifold), (tiny, days)))
     (friday,) = small.tokenizer().encode(" Friday")
     torch.testing.assert_close(ours.outputs[..., friday], usual.probs[..., 4], rtol=1e-3, atol=0)
+
+
+class Masked(nn.Module):
+    """It is called with keywords, and its tokens do not see what the mask leaves out."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Linear(1, 8)
+        self.blocks = nn.ModuleList(
+            nn.TransformerEncoderLayer(8, 2, 16, batch_first=True) for _ in range(2)
+        )
+
+    def forward(self, *, values, attention_mask):
+        h = self.embed(values[..., None])
+        for block in self.blocks:
+            h = block(h, src_key_padding_mask=attention_mask == 0)
+        return (h * attention_mask[..., None]).sum(1)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_keyword_tensors_of_mixed_lengths_are_as_each_alone(side):
+    def batch(rows):
+        parts = {"values": rows, "attention_mask": [torch.ones(len(x)) for x in rows]}
+        pad = partial(nn.utils.rnn.pad_sequence, batch_first=True, padding_side=side)
+        return {name: pad(x) for name, x in parts.items()}
+
+    torch.manual_seed(0)
+    model, rows = Masked().eval(), waves([1]) + waves([2], length=9)
+    concept = ms.Concept([(batch([x]), u) for x, u in zip(waves(PHASES), PHASES, strict=True)])
+    manifold = ms.fit(model, concept, 0, position=-1)
+
+    def hook(module, args, h):
+        return torch.cat([h[:, :-1], manifold.write(h[:, -1:], to=2)], dim=1)
+
+    with model.blocks[0].register_forward_hook(hook):
+        expected = torch.cat([model(**batch([x])) for x in rows])
+    torch.testing.assert_close(
+        ms.steer(model, manifold, batch(rows), 0, 2).outputs[:, -1], expected
+    )
+    with ms.steering(model, manifold, to=2):
+        torch.testing.assert_close(model(**batch(rows)), expected)

@@ -7,9 +7,9 @@ from einops import einsum
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from manifold_steer.running.readout import Outputs
+from manifold_steer.running.readout import Outputs, Readout
 from manifold_steer.running.widening import without_autocast
-from manifold_steer_adapters.language.prompts import Tokens
+from manifold_steer_adapters.language.prompts import Prompts, Tokens
 
 MAX_NODES = 1024
 
@@ -83,6 +83,26 @@ class AnswerTree:
         answers = answers.clamp_min(0)
         other = (1 - answers.sum(dim=-1, keepdim=True)).clamp_min(0)
         return torch.cat([answers, other], dim=-1)
+
+
+class AnswerTrees:
+    """One model's tree for each readout, built once."""
+
+    def __init__(self, prompts: Prompts) -> None:
+        self._prompts = prompts
+        self._trees: dict[tuple[str, ...], AnswerTree] = {}
+
+    def of(self, readout: Readout) -> AnswerTree:
+        answers, vocabulary = tuple(readout.labels), self._prompts.vocabulary
+        if answers not in self._trees:
+            tree = AnswerTree(answers, self._prompts.spell)
+            if (token := int(tree.tokens.max())) >= vocabulary:
+                raise ValueError(
+                    f"The tokenizer is not this model's: it spells a value with the id {token}, "
+                    f"and the model has {vocabulary}."
+                )
+            self._trees[answers] = tree
+        return self._trees[answers]
 
 
 class SideEffects:

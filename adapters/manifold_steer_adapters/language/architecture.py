@@ -1,8 +1,6 @@
 """What a Hugging Face model's configuration and wrappers say about how it must be run."""
 
-import inspect
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -10,7 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.blocks import find_blocks
+from manifold_steer_adapters.blocks import find_blocks, parameter_names
 
 _MASKED_ATTENTION = ("eager", "sdpa")
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "attention"}
@@ -19,12 +17,6 @@ _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention",
 def unwrapped(model: Any) -> Any:
     """The model inside a PEFT wrapper, or else the model itself."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
-
-
-@cache
-def parameter_names(module_type: type[nn.Module]) -> list[str]:
-    """Of a class's `forward`."""
-    return list(inspect.signature(module_type.forward).parameters)[1:]
 
 
 def blocks_of(model: Any, path: str | None, depth: int | None) -> list[nn.Module]:

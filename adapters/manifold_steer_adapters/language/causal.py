@@ -22,7 +22,7 @@ from manifold_steer.running.readout import NextAnswer, Outputs, Readout
 from manifold_steer.running.site import Positions, Site, answer_token
 from manifold_steer_adapters import hooks
 from manifold_steer_adapters.language import passes
-from manifold_steer_adapters.language.answers import AnswerTree, SideEffects
+from manifold_steer_adapters.language.answers import AnswerTree, AnswerTrees, SideEffects
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.generation import Writer
 from manifold_steer_adapters.language.layout import Tails
@@ -49,7 +49,7 @@ class CausalLM(Adapter):
         self.tokenizer = backend.tokenizer
         self.vocabulary, self.width = backend.embedding.shape
         self.prompts = Prompts(self.tokenizer, backend.tokenise, self.vocabulary, backend.context)
-        self._trees: dict[tuple[str, ...], AnswerTree] = {}
+        self._trees = AnswerTrees(self.prompts)
         # Bytes for a token: the widest point of a block, and two blocks' keys and values.
         self._token_cost = 32 * 4 * self.width
         self._logit_cost = 3 * 4 * self.vocabulary
@@ -102,16 +102,7 @@ class CausalLM(Adapter):
         return replace(item, data=item.data + tokens, size=item.size + len(tokens), words=words)
 
     def tree(self, readout: Readout) -> AnswerTree:
-        answers = tuple(readout.labels)
-        if answers not in self._trees:
-            tree = AnswerTree(answers, self.prompts.spell)
-            if (token := int(tree.tokens.max())) >= self.vocabulary:
-                raise ValueError(
-                    f"The tokenizer is not this model's: it spells a value with the id {token}, "
-                    f"and the model has {self.vocabulary}."
-                )
-            self._trees[answers] = tree
-        return self._trees[answers]
+        return self._trees.of(readout)
 
     def describe(self) -> dict[str, str]:
         first, embedding = self.backend.tokenise(["a"])[0][0], self.backend.embedding

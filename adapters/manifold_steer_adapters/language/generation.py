@@ -80,11 +80,7 @@ class Writer:
     def __init__(self, intervention: Intervention, prompts: Prompts) -> None:
         self._intervention, self._prompts = intervention, prompts
         self._positions = {site.positions for site in intervention.sites}
-        if any("marked" in positions for positions in self._positions):
-            raise ValueError(
-                'Here the prompt comes as tokens, so "marked" cannot find its word. '
-                'Name it: positions="[[May]]".'
-            )
+        refuse_marks(intervention)
         self.first_layer = min(int(site.layer) for site in intervention.sites)
         self._local = threading.local()
 
@@ -202,6 +198,15 @@ class Writer:
             words = self._prompts.find_words(row_ids[is_real].tolist(), positions, row)
             found.append({word: int(row_places[is_real][index]) for word, index in words.items()})
         return found
+
+
+def refuse_marks(intervention: Intervention) -> None:
+    """Marks are in a prompt's text, which the user's own calls never show us."""
+    if any("marked" in site.positions for site in intervention.sites):
+        raise ValueError(
+            'Here the prompt comes as tokens, so "marked" cannot find its word. '
+            'Name it: positions="[[May]]".'
+        )
 
 
 def _real_tokens(mask: Tensor | None, rows: int, width: int) -> Tensor:

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import AutoTokenizer, DynamicCache, PretrainedConfig
-from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from manifold_steer.running.check import ShortcutFailed
 from manifold_steer_adapters import hooks
+from manifold_steer_adapters.blocks import parameter_names
 from manifold_steer_adapters.language import architecture, flash
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.causal import CausalLM
@@ -37,13 +37,6 @@ def adapt(
             f"{type(model).__name__} is not a causal language model. Load it with "
             "AutoModelForCausalLM, or give ms.wrap a readout function."
         )
-    # AutoModelForCausalLM also loads BERT and its kin, whose tokens would see a batch's padding.
-    is_masked = model.config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    if is_masked and not getattr(model.config, "is_decoder", True):
-        raise ValueError(
-            f"{model.config.model_type} is a masked language model, not a causal one. "
-            "Give ms.wrap the loaded model and a readout function."
-        )
     if "remote" in options:
         raise ValueError("remote=True takes an nnsight model or a model's name.")
     if options:
@@ -63,12 +56,12 @@ class HuggingFace(Backend):
         self._streams = architecture.streams(self.config)
         self.row_axis = self._streams.split().index("row") if self._streams else 0
         self.embedding = model.get_input_embeddings().weight
-        self.tokenizer = tokenizer or _own_tokenizer(model.config.name_or_path, len(self.embedding))
+        self.tokenizer = tokenizer or own_tokenizer(model.config.name_or_path, len(self.embedding))
         self.head = model.get_output_embeddings()
         context = getattr(self.config, "max_position_embeddings", None) or 0
         self.context = context if context > 0 else None
         self._rotary_switch = architecture.rotary_switch(self.config)
-        self._parameters = architecture.parameter_names(type(architecture.unwrapped(model)))
+        self._parameters = parameter_names(type(architecture.unwrapped(model)))
         # A stand-in for a remote model cannot hand over what its blocks pass to each other.
         self.takes_continuations = hasattr(model, "can_generate")
 
@@ -205,7 +198,7 @@ class HuggingFace(Backend):
             module
             for module in self.module.modules()
             if hasattr(module, "config")
-            and "input_ids" in architecture.parameter_names(type(module))
+            and "input_ids" in parameter_names(type(module))
             and self.blocks[0] in module.modules()
         ]
         by_thread = threading.local()
@@ -214,9 +207,7 @@ class HuggingFace(Backend):
             given = vars(by_thread)
             if module is entries[0]:
                 given.clear()
-            arguments = (
-                dict(zip(architecture.parameter_names(type(module)), args, strict=False)) | kwargs
-            )
+            arguments = dict(zip(parameter_names(type(module)), args, strict=False)) | kwargs
             for name, value in arguments.items():
                 if value is not None:
                     given.setdefault(name, value)
@@ -287,7 +278,7 @@ def _after_step(writer: Writer, output: Any) -> None:
         writer.generation.is_own_step = False
 
 
-def _own_tokenizer(name: str, vocabulary: int) -> Any:
+def own_tokenizer(name: str, vocabulary: int) -> Any:
     """The tokenizer that was saved with a model, unless the model has been given more tokens."""
     tokenizer = _tokenizer(name)
     # Many models have spare rows in their embedding, so only the saved size shows a change.

@@ -59,22 +59,10 @@ class CausalLanguage(Language):
         return items
 
     def encode_prompts(self, prompts: Sequence[Text]) -> list[Item]:
-        strings = iter(self.adapter.encode([x for x in prompts if isinstance(x, str)], ()))
-        items = []
-        for prompt in prompts:
-            if isinstance(prompt, str):
-                items.append(next(strings))
-            else:
-                ids = self._template_ids(self._rendered(prompt))
-                items.append(Item(ids, len(ids)))
-        return items
+        return self.adapter.encode(prompts, ())
 
     def _ids(self, texts: list[str]) -> list[Tokens]:
         return self.adapter.prompts.ids(texts)
-
-    def _template_ids(self, rendered: str) -> Tokens:
-        """A template writes its own special tokens."""
-        return tuple(self.tokenizer.encode(rendered, add_special_tokens=False, verbose=False))
 
     def _chat_ids(self, chat: Chat) -> tuple[Tokens, int]:
         """The tokens up to the end of the last message, and the index of that message's first."""
@@ -82,21 +70,11 @@ class CausalLanguage(Language):
         if not earlier:
             return self._ids([last["content"]])[0], 1
         if self.has_chat_template:
-            before = self._template_ids(self._rendered(earlier))
-            return before + self._template_ids(last["content"]), len(before)
+            prompts = self.adapter.prompts
+            before = prompts.plain_ids(prompts.rendered(earlier))
+            return before + prompts.plain_ids(last["content"]), len(before)
         (before,) = self._ids(["\n".join(message["content"] for message in earlier)])
         return before + self.adapter.prompts.spell(f" {last['content']}"), len(before)
-
-    def _rendered(self, chat: Chat) -> str:
-        """A chat as text that ends where the model goes on: in a new reply, or in an open one."""
-        if not self.has_chat_template:
-            raise ValueError(
-                f"{self.adapter.name} has no chat template, so its prompts are texts to continue."
-            )
-        is_open = chat[-1]["role"] == "assistant"
-        return self.tokenizer.apply_chat_template(
-            chat, tokenize=False, add_generation_prompt=not is_open, continue_final_message=is_open
-        )
 
     def decode(self, prompt: Item, continuation: Tokens) -> str:
         # Some tokenizers drop a leading space, so the end of the prompt is decoded too.

@@ -3,6 +3,7 @@ import copy
 import pytest
 import small
 import torch
+import transformers
 
 import manifold_steer as ms
 
@@ -42,3 +43,19 @@ def test_a_word_is_marked_in_a_chat(chatty, days):
 def test_a_chat_needs_a_template(tiny, days):
     with pytest.raises(ValueError, match="no chat template"):
         ms.steer(tiny, days, [QUESTION], 0, 2)
+
+
+def test_one_chat_is_one_prompt(chatty):
+    assert chatty.tokens(QUESTION * 2) == chatty.tokens([QUESTION * 2])
+
+
+def test_a_pipeline_is_steered_in_its_own_chat(chatty, days):
+    pipeline = transformers.pipeline("text-generation", chatty.model, tokenizer=chatty.tokenizer)
+    run, logits = ms.steer(pipeline, days, QUESTION, "Monday", "Friday", waypoints=2), []
+    with (
+        ms.steering(pipeline, days, to="Friday"),
+        chatty.model.register_forward_hook(lambda _, __, output: logits.append(output.logits)),
+    ):
+        pipeline(QUESTION, max_new_tokens=1)
+    (friday,) = chatty.tokenizer.encode(" Friday")
+    torch.testing.assert_close(logits[0][0, -1].softmax(-1)[friday], run.probs[0, -1, 4])

@@ -1,11 +1,13 @@
 import pytest
 import small
+import small_encoders
 import torch
 import transformers as tf
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import manifold_steer as ms
 from manifold_steer_adapters.conformance import LanguageModel
+from manifold_steer_adapters.encoders.masked import MaskedLM
 
 
 def subject_of(hf, blocks, **options):
@@ -218,10 +220,9 @@ def test_what_cannot_be_wrapped_says_why(make, message):
         make()
 
 
-def test_a_masked_language_model_is_refused():
+def test_a_masked_language_model_is_not_taken_for_a_causal_one():
     bert = tf.AutoModelForCausalLM.from_config(tf.BertConfig(**small.WIDE, intermediate_size=8))
-    with pytest.raises(ValueError, match="masked language model"):
-        ms.wrap(bert, small.tokenizer())
+    assert isinstance(ms.wrap(bert, small_encoders.tokenizer()), MaskedLM)
 
 
 def test_weights_loaded_in_place_are_another_model():

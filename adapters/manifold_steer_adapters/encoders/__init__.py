@@ -1,0 +1,1 @@
+"""Hugging Face models that see their whole input at once: of text, images or speech."""
