@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from manifold_steer import limits
 from manifold_steer.concepts.space import Space
 from manifold_steer.concepts.values import Example, Position, Value
 from manifold_steer.devices import cpu_by_default
@@ -20,6 +21,7 @@ from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.manifolds import part, writes
 from manifold_steer.manifolds.dial import Dial
 from manifold_steer.manifolds.evidence import Evidence
+from manifold_steer.manifolds.export import write_control_vector
 from manifold_steer.manifolds.part import Part
 from manifold_steer.manifolds.provenance import Provenance
 from manifold_steer.manifolds.support import check_supported
@@ -142,6 +144,33 @@ class Manifold(Result):
         """
         offsets = self.offset_spline(self.within_bins(self.space.coordinates_of(to))).float()
         return {x.site.layer: offsets[..., x.columns] for x in self.parts()}
+
+    def export(self, path: str | Path, to: Place, strength: float = 1.0) -> Path:
+        """Write a manifold of texts, at one level, as a control vector for llama.cpp.
+
+        Args:
+            path: of the file, which ends in ".gguf". Pass it to llama.cpp's `--control-vector`.
+            to: one value or coordinate.
+            strength: scales the offsets, as in `steering`.
+
+        Returns:
+            That path.
+
+        Example:
+            >>> stars.export("four-stars.gguf", to=4).name
+            'four-stars.gguf'
+        """
+        if self.dial is None:
+            raise ValueError(
+                f"A control vector adds a fixed offset to every token, and {self.name!r} has "
+                "none: what it writes depends on the activation. Only a manifold of texts can be "
+                "exported; see Concept.from_texts."
+            )
+        strength = limits.finite("strength", strength)
+        offsets = {layer: strength * offset for layer, offset in self.offsets(to).items()}
+        # A model that came from a folder is named by its path, which is not for a shared file.
+        model = Path(self.provenance.facts["model"]).name if self.provenance else "unknown"
+        return write_control_vector(Path(path), offsets, model)
 
     @cached_property
     def offset_spline(self) -> Spline:
