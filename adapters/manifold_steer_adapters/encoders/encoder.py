@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from manifold_steer.running.readout import Outputs, Readout
@@ -52,7 +51,7 @@ class Encoder(KeywordModule):
         if self.users_readout:
             return self.users_readout
         if self.classifies:
-            return Classes(self.model.config, answers)
+            return Classes(self.model.config)
         return Embedding()
 
     def call(self, batch: Keywords, readout: Readout) -> Outputs:
@@ -83,27 +82,14 @@ class Embedding(Readout):
 
 
 class Classes(Readout):
-    """A classifier's probabilities. Where the concept's values are its labels, they are answers."""
+    """A classifier's probabilities, or its scores where it does not choose one of several."""
 
-    def __init__(self, config: Any, answers: Sequence[str]) -> None:
-        labels = [str(config.id2label[index]) for index in range(config.num_labels)]
-        is_one_of = config.problem_type in (None, "single_label_classification")
-        self._columns: list[int] | None = None
-        if not is_one_of or len(labels) == 1:
-            self.gives, self.labels = "vector", labels
-        elif answers and set(answers) <= set(labels):
-            self.gives, self.labels = "answers", list(answers)
-            self._columns = [labels.index(answer) for answer in answers]
-        else:
-            self.gives, self.labels = "distribution", labels
+    def __init__(self, config: Any) -> None:
+        self.labels = [str(config.id2label[index]) for index in range(config.num_labels)]
+        chooses_one = config.problem_type in (None, "single_label_classification")
+        if not chooses_one or config.num_labels == 1:
+            self.gives = "vector"
 
     def read(self, output: Any) -> Tensor:
         logits = output.logits.float()
-        if self.gives == "vector":
-            return logits
-        probabilities = logits.softmax(dim=-1)
-        if self._columns is None:
-            return probabilities
-        own = probabilities[:, self._columns]
-        others = (1 - own.sum(dim=1, keepdim=True)).clamp_min(0)
-        return torch.cat([own, others], dim=1)
+        return logits if self.gives == "vector" else logits.softmax(dim=-1)

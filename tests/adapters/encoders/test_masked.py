@@ -165,7 +165,8 @@ def test_a_classifiers_labels_are_answers_in_the_concepts_order():
     run = ms.steer(wrapped, manifold, MIXED, "Monday", "Friday", waypoints=2)
     with ms.steering(wrapped, manifold, to="Friday"), torch.no_grad():
         expected = model(**encoded(MIXED)).logits.softmax(-1).flip(-1)
-    assert_close(run.probs[:, -1, :7], expected)
+    assert_close(run.probs[:, -1], expected)
+    assert manifold.task.gives == "answers"
     assert manifold.position == 0
 
 
