@@ -89,6 +89,11 @@ MISSED = {
     (BOLT, "equipment", "sines", "level"): "it moves by 0.12 deviations",
     (BOLT, "equipment", "own", "amplitude"): "it grows by 43%, and the edited input's by 29%",
     (BOLT, "equipment", "own", "level"): "0.38 deviations, and the edited input's 0.23",
+    (CHRONOS2, "CO2", "sines", "timing"): "1.0 months: a sine does not move the second harmonic",
+    (CHRONOS2, "CO2", "sines", "amplitude"): "it grows by 66%",
+    (CHRONOS2, "El Niño", "own", "timing"): "0.63 months, and the edited input's 0.76",
+    (CHRONOS2, "equipment", "sines", "timing"): "its season is a sharp dip, which no sine moves",
+    (CHRONOS2, "equipment", "own", "level"): "0.51 deviations, and the edited input's 0.40",
 }
 
 
