@@ -102,8 +102,8 @@ def compare(
             generation=generation,
             seed=seed,
         )
-    unused = {"judge": judge, "samples": samples, "generation": generation}
-    _refuse(unused, "is for a manifold of texts")
+    for_texts = {"judge": judge, "samples": samples, "generation": generation}
+    _refuse(for_texts, "is for a manifold of texts")
     binding = bind(model, manifold, position)
     effort = binding.readout.effort
     if manifold.task.shortfall:

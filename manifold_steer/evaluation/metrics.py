@@ -32,7 +32,7 @@ def scores(manifold: Manifold, outputs: Outputs, commanded: Tensor) -> dict[str,
         outputs: each `[input, pair, waypoint, ...]`.
         commanded: coordinates `[pair, waypoint, axis]`.
     """
-    found = {}
+    found: dict[str, Tensor] = {}
     if manifold.behavior.is_distribution or "coordinates" not in outputs:
         found |= _naturalness(manifold.behavior, outputs["behavior"], commanded)
     found |= _position_scores(manifold.space, manifold.expressed(outputs), commanded)

@@ -32,7 +32,7 @@ from manifold_steer.running.adapter import Adapter, Captured, Item
 from manifold_steer.running.capturing import capture, capture_batches, encode
 from manifold_steer.running.intervention import surrounding
 from manifold_steer.running.processes import Share
-from manifold_steer.running.site import Layer, Site, answer_token, parse_positions
+from manifold_steer.running.site import Layer, Positions, Site, answer_token, parse_positions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +98,7 @@ class Fitting:
     def sites(self, layers: Sequence[Layer]) -> list[Site]:
         """A site for each of these layers and each position, in the order in which they run."""
         ordered = sorted(layers, key=self.adapter.layers.index)
-        each_position = [(position,) for position in self.positions] or [()]
+        each_position: list[Positions] = [(position,) for position in self.positions] or [()]
         return [Site(layer, positions) for layer in ordered for positions in each_position]
 
     def fit(self, layers: Sequence[Layer]) -> Manifold:

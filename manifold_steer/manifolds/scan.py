@@ -11,7 +11,7 @@ from torch import Tensor
 
 from manifold_steer.concepts.concept import Concept
 from manifold_steer.concepts.sampling import groups_to_hold_out, sample_across_groups
-from manifold_steer.concepts.values import Position
+from manifold_steer.concepts.values import Position, Value
 from manifold_steer.devices import cpu_by_default
 from manifold_steer.geometry.subspace import NoVariance
 from manifold_steer.manifolds import writes
@@ -235,7 +235,7 @@ def scan_layers(
 def _split(fitting: Fitting) -> tuple[list[int], list[int]]:
     """The rows of the examples to fit on, and of those to judge on, from different groups."""
     groups = fitting.concept.groups
-    values_by_group: list[set[int]] = [set() for _ in range(max(groups) + 1)]
+    values_by_group: list[set[Value]] = [set() for _ in range(max(groups) + 1)]
     # Every listed value must stay in the fit. A spline bridges continuous labels that are missing.
     if not fitting.space.continuous:
         for group, node in zip(groups, fitting.nodes.tolist(), strict=True):

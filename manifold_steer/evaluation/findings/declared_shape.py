@@ -5,7 +5,7 @@ from manifold_steer.evaluation.findings.own_order import NO_RECORD, why_few
 from manifold_steer.evaluation.layout import Layout
 from manifold_steer.evaluation.rivals import misfit, rivals
 
-_SHAPES = {
+_SHAPES: dict[tuple[str, ...], str] = {
     ("line", "line"): "sheet",
     ("line", "circle"): "cylinder",
     ("circle", "line"): "cylinder",
