@@ -114,19 +114,19 @@ class Relay(nn.Module):
 
     def _pass_through(self, result: SimpleNamespace) -> None:
         """Touch only the modules whose stand-ins were changed: each value crosses a socket."""
-        for standin, path in zip(self.blocks, self.plan.blocks, strict=True):
-            block = self.model.get(path)
-            if "forward" in vars(standin):
-                block.skip(standin())
-            elif standin._forward_hooks:
-                block.output = standin(block.output)
-
-        head = self.head.real
-        final = head.input
+        head, final = self.head.real, None
         try:
+            for standin, path in zip(self.blocks, self.plan.blocks, strict=True):
+                block = self.model.get(path)
+                if "forward" in vars(standin):
+                    block.skip(standin())
+                elif standin._forward_hooks:
+                    block.output = standin(block.output)
+            final = head.input
             if (logits := self.head(final)) is not None:
                 head.output = logits
         except hooks.Stop:  # the pass must end all the same, to hand over its cache
+            final = head.input if final is None else final
             result.stopped, head.input = True, final[:1, :1].clone()
 
         output = self.model.output

@@ -18,4 +18,5 @@ class Shuffled(Path):
         places = space.coordinates[torch.randperm(len(space.values), generator=generator)]
         shuffled = Spline(space.domain, places, spline(space.coordinates), spline.scale)
         start, end = places[space.nearest(trip.start)], places[space.nearest(trip.end)]
-        return Route(shuffled(straight(space.domain, start, end, trip.waypoints)), trip.coordinates)
+        on_the_way = straight(space.domain, start, end, trip.waypoints)
+        return Route(shuffled(on_the_way), trip.coordinates, places=on_the_way)

@@ -15,7 +15,9 @@ from manifold_steer.geometry.domain import Direction
 from manifold_steer.manifolds import writes
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.part import Part
+from manifold_steer.manifolds.paths.stretches import stretches
 from manifold_steer.manifolds.writes import Destination, Write
+from manifold_steer.running.interpolation import Stretch, run_smoothly
 from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.readout import Outputs
 from manifold_steer.running.runner import Runner
@@ -28,6 +30,7 @@ class Route:
     Attributes:
         points: `[pair, waypoint, rank]`, in the manifold's subspace.
         coordinates: `[pair, waypoint, axis]`, what each waypoint asks for.
+        places: where they lie on the path's own curve, if that is not at those coordinates.
         write: how they are written, if not by the trip's own write.
         intervention: the edits to make, for a path that is more than points to write.
         notes: figures that become further columns of a comparison's table.
@@ -36,6 +39,7 @@ class Route:
 
     points: Tensor
     coordinates: Tensor
+    places: Tensor | None = None
     write: Write | None = None
     intervention: Intervention | None = None
     notes: dict[str, Any] = field(default_factory=dict)
@@ -112,8 +116,16 @@ class Trip:
                 return x[:, None].expand(-1, pairs, self.waypoints, *x.shape[2:])
             return rearrange(x, "input (pair waypoint) ... -> input pair waypoint ...", pair=pairs)
 
-        results = self.runner.run([self.intervention(route) for route in routes], drop)
+        interventions = [self.intervention(route) for route in routes]
+        smooth = [self._stretches(*pair) for pair in zip(routes, interventions, strict=True)]
+        results = run_smoothly(self.runner, interventions, smooth, self.manifold.task.gives, drop)
         return [{name: by_pair(x) for name, x in outputs.items()} for outputs in results]
+
+    def _stretches(self, route: Route, intervention: Intervention) -> list[Stretch]:
+        places = route.coordinates if route.places is None else route.places
+        return stretches(
+            self.manifold.spline, places[:1] if self.is_per_input else places, intervention
+        )
 
 
 class Path(ABC):
