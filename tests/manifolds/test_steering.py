@@ -32,11 +32,11 @@ def test_a_repeated_point_runs_once(tiny, days):
     def rows(pairs):
         seen = []
         with tiny.model.lm_head.register_forward_hook(lambda m, a, out: seen.append(out.shape[1])):
-            ms.compare(tiny, days, ["Today is"], paths=["linear"], pairs=pairs)
+            ms.compare(tiny, days, ["Today is"], paths=["linear"], pairs=pairs, waypoints=10)
         return max(seen)
 
-    assert rows([(0, 3), (3, 0)]) == 50
-    assert rows([(0, 3), (3, 5)]) == 99
+    assert rows([(0, 3), (3, 0)]) == 10
+    assert rows([(0, 3), (3, 5)]) == 19
 
 
 @pytest.mark.parametrize(
