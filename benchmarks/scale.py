@@ -16,6 +16,7 @@ import manifold_steer as ms
 USUAL = {
     "fit, prompts": 1000,
     "steer, prompts": 1000,
+    "steer from their own places by 500 waypoints, prompts": 1000,
     "fit and compare, values": 100,
     "compare, waypoints": 50,
 }
@@ -46,7 +47,9 @@ def job(name: str, size: int) -> None:
     manifold = ms.fit(model, concept, 1)
     if not name.startswith("fit"):
         start = time.process_time()
-    if name.startswith("steer"):
+    if "own places" in name:
+        ms.steer(model, manifold, prompts, None, 5, waypoints=500)
+    elif name.startswith("steer"):
         ms.steer(model, manifold, prompts, 0, 5, waypoints=5)
     if "compare" in name:
         str(

@@ -21,7 +21,9 @@ from transformers import AutoModelForCausalLM
 
 import manifold_steer as ms
 from manifold_steer.geometry import geodesic
-from manifold_steer.running import check
+from manifold_steer.manifolds import writes
+from manifold_steer.manifolds.binding import bind
+from manifold_steer.running import records
 
 Row = tuple[str, str, float, float]  # what, the baseline's name, its seconds, ours
 HOOK = "batched hook"
@@ -53,11 +55,10 @@ def timed(call: Callable[[], Any], repeats: int = 1) -> float:
 
 def cold(model: Any, call: Callable[[], Any], repeats: int = 1) -> float:
     """With the check against the plain hook, as in a first call."""
-    passed = check.remembered(ms.wrap(model))
+    module = ms.wrap(model).module
 
     def again() -> None:
-        for key in [key for key in passed if not isinstance(key[0], float)]:
-            del passed[key]  # but not the model's identity, which the fit established
+        records._records.pop(module, None)
         call()
 
     return timed(again, repeats)
@@ -75,7 +76,7 @@ def months(layer: int = 9) -> ms.Manifold:
 
 def without_replay(model: Any) -> Any:
     adapter = ms.wrap(model)
-    adapter.replay = lambda *_: None  # type: ignore[method-assign]
+    adapter.replays = dict  # type: ignore[method-assign]
     return adapter
 
 
@@ -165,6 +166,27 @@ def sizes() -> Iterator[Row]:
         yield f"one steer, 1 prompt × {count} waypoints", HOOK, baseline, cold(model, call, 2)
 
 
+def other_sites() -> Iterator[Row]:
+    model, two = hugging_face(), ["manifold", "linear"]
+    marked = ms.fit(model, ms.concepts.months(marked=True), 3)
+    prompts = [x.replace("May", "[[May]]") for x in PROMPTS if "May" in x]
+    yield (
+        "compare with the write at a word, layer 3: 4 prompts, 10 pairs, 2 paths",
+        HOOK,
+        hook_time(model, months(3), [x for x in PROMPTS if "May" in x], 50) * 4 * 50 * 20,
+        cold(model, lambda: ms.compare(model, marked, prompts, pairs=10, paths=two)),
+    )
+
+    values = [f"{month}ish" for month in months().values]
+    examples = [(x, f"{month}ish") for x, month in ms.concepts.months().examples]
+    longer = ms.fit(model, ms.Concept(examples, values, "circle"), 9)
+    one_token, two_tokens = (
+        cold(model, partial(ms.steer, model, manifold, PROMPTS, 0, 5))
+        for manifold in (months(), longer)
+    )
+    yield "one steer, values of two tokens", "values of one", one_token, two_tokens
+
+
 def walks() -> Iterator[Row]:
     model = hugging_face()
     grid = ms.fit(model, ms.concepts.grid(5, 5, walks=2), 10)
@@ -220,12 +242,14 @@ def fitting() -> Iterator[Row]:
 
 def optimising() -> Iterator[Row]:
     model, manifold = hugging_face(), months()
-    points = manifold.spline(torch.linspace(0, 5, 20, dtype=torch.float64)[:, None])[None]
+    places = torch.linspace(0, 5, 20, dtype=torch.float64)[None, :, None]
+    to = writes.Destination(manifold.spline(places), places)
 
     def step(held: Any) -> float:
-        sweeper, edit = manifold.on(ms.wrap(held), PROMPTS), manifold.edit(points, "subspace")
+        runner = bind(held, manifold, None).runner(PROMPTS)
+        edits = writes.intervention(manifold.parts(), "subspace", to)
         return timed(
-            lambda: sweeper.descend(edit, lambda piece: piece[2]["behavior"][..., 0].sum()), 2
+            lambda: runner.total_loss(edits, lambda x: x.outputs["behavior"][..., 0].sum()), 2
         )
 
     yield (
@@ -330,6 +354,7 @@ SECTIONS = {
         gpt2,
         smollm,
         sizes,
+        other_sites,
         walks,
         fitting,
         optimising,

@@ -30,6 +30,7 @@ from manifold_steer.running.site import Layer
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+_KEPT_ACTIVATIONS = 24_576  # examples times sites. At a width of 4,096 they take 0.8 GB.
 _LOCATED_EXAMPLES = 128
 _STEERED_EXAMPLES = 8
 _TARGETS = 24  # the most values that each of those is steered to
@@ -131,7 +132,8 @@ def scan(
 ) -> Scan:
     """Find where a concept can be read, and where it can be steered.
 
-    It fits on most of the templates and judges on the rest, so held-out inputs stay unseen.
+    It fits on most of the templates and judges on the rest, so held-out inputs stay unseen. Of a
+    large concept it uses a sample to judge the layers, and all of it for the one that it picks.
 
     Args:
         model: a name, a folder, any backend's model, or what `wrap` gives.
@@ -195,6 +197,11 @@ def scan_layers(
     layers = adapter.checked_layers(layers)
     sites = fitting.sites(layers)
     fitted_rows, spare_rows = _split(fitting)
+    is_sampled = len(fitting.items) * len(sites) > _KEPT_ACTIVATIONS
+    if is_sampled:
+        share = _KEPT_ACTIVATIONS / (len(fitting.items) * len(sites))
+        fitted_rows = _sampled(fitting, fitted_rows, share, seed)
+        spare_rows = _sampled(fitting, spare_rows, share, seed)
     statistics = fitting.collect(sites, fitted_rows)
     all_statistics = statistics + fitting.collect(sites, spare_rows) if spare_rows else statistics
     if needs_task and (shortfall := fitting.record(all_statistics).shortfall):
@@ -225,8 +232,12 @@ def scan_layers(
     table["verdict"] = [score.verdict for score in scores.values()]
     best = max(score.steerability for score in scores.values())
     chosen = next(layer for layer in layers if scores[layer].steerability >= best - _AS_GOOD)
+    chosen_sites = fitting.sites([chosen])
+    if is_sampled:
+        del statistics, all_statistics
+        all_statistics = fitting.collect(chosen_sites, range(len(fitting.items)))
     try:
-        fitted = fitting.solve(all_statistics, fitting.sites([chosen]))
+        fitted = fitting.solve(all_statistics, chosen_sites)
     except NoVariance:
         fitted = None
     return Scan(table, chosen, fitting.concept.name, adapter.name, fitted)
@@ -243,6 +254,13 @@ def _split(fitting: Fitting) -> tuple[list[int], list[int]]:
     spare = groups_to_hold_out(values_by_group)
     fitted_rows = [row for row, group in enumerate(groups) if group not in spare]
     return fitted_rows, [row for row, group in enumerate(groups) if group in spare]
+
+
+def _sampled(fitting: Fitting, rows: list[int], share: float, seed: int) -> list[int]:
+    """About this share of the rows, with at least one for each value that they have."""
+    nodes = fitting.nodes[rows].tolist()
+    count = max(len(set(nodes)), round(share * len(rows)))
+    return sorted(rows[index] for index in sample_across_groups(nodes, count, seed))
 
 
 def _steered(

@@ -10,7 +10,8 @@ from manifold_steer.devices import cpu_by_default
 from manifold_steer.geometry.domain import Direction
 from manifold_steer.manifolds.binding import bind
 from manifold_steer.manifolds.manifold import Manifold, Place
-from manifold_steer.manifolds.paths import Path, PathName, Pullback, Trip, find_path
+from manifold_steer.manifolds.paths import Path, PathName, Pullback, Route, Trip, find_path
+from manifold_steer.manifolds.paths.in_parts import RouteInParts, follow_in_parts, parts_of
 from manifold_steer.manifolds.trajectory import Trajectory
 from manifold_steer.manifolds.writes import PINNING, Write, chosen_write
 from manifold_steer.running.adapter import Inputs, Model
@@ -64,6 +65,7 @@ def steer(
         >>> run.probs.shape  # [input, waypoint, 12 months and anything else]
         torch.Size([1, 50, 13])
     """
+    is_geometric = isinstance(path, str) and path != Pullback.name  # it needs only its two ends
     path = find_path(path)
     if targets is not None:
         if not isinstance(path, Pullback):
@@ -113,8 +115,12 @@ def steer(
         direction=direction,
         is_per_input=True,
     )
-    route = path.route(trip)
-    (outputs,) = trip.follow([route])
+    route: Route | RouteInParts
+    if is_geometric and len(parts_of(trip)) > 1:
+        route, outputs = follow_in_parts(trip, path)
+    else:
+        route = path.route(trip)
+        (outputs,) = trip.follow([route])
     return Trajectory.of(trip, path, route, {name: x[:, 0] for name, x in outputs.items()})
 
 

@@ -10,6 +10,7 @@ from manifold_steer.devices import cpu_by_default
 from manifold_steer.manifolds.frames import reached_frame, trajectory_frame
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.paths import Path, Route, Trip
+from manifold_steer.manifolds.paths.in_parts import RouteInParts
 from manifold_steer.manifolds.task import spell
 from manifold_steer.manifolds.writes import Write
 from manifold_steer.results import Result
@@ -46,12 +47,14 @@ class Trajectory(Result):
     hook_reason: str
     inputs: list[Any]
     prompts: list[str] | None = None
-    route: Route
+    route: Route | RouteInParts
     readout: Readout
     results: Outputs
 
     @classmethod
-    def of(cls, trip: Trip, path: Path, route: Route, results: Outputs) -> "Trajectory":
+    def of(
+        cls, trip: Trip, path: Path, route: Route | RouteInParts, results: Outputs
+    ) -> "Trajectory":
         """Record a route that the trip's runner has followed."""
         runner = trip.runner
         texts = [runner.adapter.text(item) for item in runner.items]

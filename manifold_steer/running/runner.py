@@ -1,5 +1,6 @@
 """Running interventions on inputs: in batches, each distinct waypoint once, on replay if exact."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -78,6 +79,13 @@ class Runner:
     ) -> "Runner":
         """The kind of runner that this adapter needs."""
         return (adapter.runner_class or Runner)(adapter, items, sites, readout)
+
+    def part(self, rows: slice) -> Self:
+        """A runner of some of the inputs. A way to replay that fails there is given up here too."""
+        part = copy.copy(self)
+        part.items, part._outer, part._kept = self.items[rows], self._outer.part(rows), []
+        vars(part).pop("activations", None)
+        return part
 
     @property
     def engine(self) -> Engine:

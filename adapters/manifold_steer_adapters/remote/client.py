@@ -31,15 +31,14 @@ class RemoteRunner(Runner):
     """Sends the edits at low rank. The server's own `Runner` batches, replays and checks them."""
 
     adapter: "Remote"
-    _servers_reason = ""
 
     @property
     def engine(self) -> Engine:
-        return "hook" if self._servers_reason else "replay"
+        return "hook" if self._failures else "replay"
 
     @property
     def hook_reason(self) -> str:
-        return self._servers_reason
+        return next(iter(self._failures), "")
 
     def run_all(self, interventions: Sequence[Intervention], drop: Sequence[str]) -> list[Outputs]:
         self.adapter.tree(self.readout)  # bad answers are refused here, before any queue
@@ -60,7 +59,8 @@ class RemoteRunner(Runner):
             if shares:
                 job = self.items, self.sites, self.readout, list(shares.values()), drop
                 results, reason = self.adapter.send(jobs.run_all, *job)
-                self._servers_reason = self._servers_reason or reason
+                if reason:
+                    self._failures.setdefault(reason, [])
                 for index, outputs in zip(shares, results, strict=True):
                     parts[index].append(outputs)
         return [joined(own, dim=1) for own in parts]
