@@ -17,7 +17,7 @@ touch $@
 endef
 
 .PHONY: demo environment test test-slow test-remote test-install test-lowest test-lens2 test-lens4
-.PHONY: test-toto test-moment lint bench
+.PHONY: test-toto test-moment test-llama lint bench
 
 demo: $(VENV)/.core
 	$(BIN)/manifold-steer compare
@@ -32,6 +32,13 @@ test-slow: $(VENV)/.all
 
 test-remote: $(VENV)/.all
 	bash tests/remote/run.sh
+
+# An exported control vector, in conda-forge's build of llama.cpp.
+test-llama: $(VENV)/.all .venv-llama/bin/llama-debug
+	PATH="$$PATH:$(CURDIR)/.venv-llama/bin" $(BIN)/pytest -q -s -m llama tests/manifolds/test_export_in_llama.py
+
+.venv-llama/bin/llama-debug:
+	micromamba create -q -y -p $(CURDIR)/.venv-llama --override-channels -c conda-forge "llama.cpp=9222=cpu*"
 
 test-install:
 	PYTHON=$(PYTHON) bash tests/install.sh

@@ -48,6 +48,7 @@ PRINTS = {
     "dial.py": "asked 5, judged",
     "hooked_transformer.py": "January > February > March > April > May > June",
     "manifold_against_linear.py": "manifold: Monday Tuesday Wednesday Thursday",
+    "t5_translation.py": "October: Das Festival findet im Oktober statt.",
     "grid.py": "drift",
     "paper_protocol.py": "0.34 / 0.93",
 }
