@@ -18,7 +18,7 @@ class Record:
 
     passes: list[tuple[Extent, int]] = field(default_factory=list)  # with their waypoints
     failures: list[tuple[Extent, str]] = field(default_factory=list)  # with their reasons
-    has_right_gradients: bool = False
+    right_gradients: set[Hashable] = field(default_factory=set)  # the kinds of extent
 
     def has_passed(self, extent: Extent, waypoints: int) -> bool:
         """Whether a batch that was at least this hard has passed."""

@@ -26,7 +26,7 @@ class Way:
         self.name = name
         self._prepare = prepare
         self._adapter, self._sites, self._readout = adapter, sites, readout
-        case = (model_state, name, tuple(sites), type(readout), tuple(readout.labels))
+        case = (model_state, name, tuple(sites), type(readout).__name__, tuple(readout.labels))
         self._record = records.record_of(adapter, case)
 
     def prepare(self, items: Sequence[Item]) -> Replay:
@@ -53,7 +53,8 @@ class Way:
         shares_rows = replay.max_waypoints is not None
         count = intervention.waypoints if shares_rows else min(intervention.waypoints, 2)
         has_passed = record.has_passed(extent, count)
-        checks_gradients = outputs["behavior"].requires_grad and not record.has_right_gradients
+        has_gradients = outputs["behavior"].requires_grad
+        checks_gradients = has_gradients and extent.kind not in record.right_gradients
         if has_passed and not checks_gradients:
             return
 
@@ -73,7 +74,7 @@ class Way:
             record.passes.append((extent, count))
         if checks_gradients:
             check.verify_gradients(trial)
-            record.has_right_gradients = True
+            record.right_gradients.add(extent.kind)
 
     def _passes_longer(self, trial: check.Trial) -> bool:
         """A caller who has outgrown one pass will outgrow more, so try about twice the length."""

@@ -63,11 +63,11 @@ def test_a_fault_far_below_half_precisions_rounding_is_caught_in_every_dtype(dty
     model, manifold = ready(zoo.model("llama", dtype))
 
     def depends_on_the_shape(module, args, output):
-        return output * 1.003 if output.shape[1] == 20 else output
+        return output * 1.003 if output.shape[1] == 4 else output
 
-    assert steered(model, manifold).way == "masked"
+    assert steered(model, manifold, waypoints=4).way == "masked"
     with model.model.model.layers[3].mlp.register_forward_hook(depends_on_the_shape):
-        assert steered(model, manifold).way == "cached"
+        assert steered(model, manifold, waypoints=4).way == "cached"
 
 
 @pytest.mark.parametrize("name", ["llama", "mamba", "mixtral"])
