@@ -1,6 +1,7 @@
 """Finding a model's list of blocks."""
 
 import inspect
+from collections.abc import Callable
 from functools import cache
 
 from torch import nn
@@ -28,10 +29,14 @@ def outermost_lists(model: nn.Module) -> list[str]:
     return [name for name in lists if not any(_is_inside(name, other) for other in lists)]
 
 
-@cache
 def parameter_names(module_type: type[nn.Module]) -> list[str]:
     """Those of a module's `forward`, in order."""
-    return list(inspect.signature(module_type.forward).parameters)[1:]
+    return _parameter_names(module_type.forward)
+
+
+@cache
+def _parameter_names(method: Callable[..., object]) -> list[str]:
+    return list(inspect.signature(method).parameters)[1:]
 
 
 def _lists(model: nn.Module) -> dict[str, nn.ModuleList | nn.Sequential]:

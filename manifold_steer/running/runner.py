@@ -49,8 +49,8 @@ class _Batch:
         middle = len(self.rows) // 2
         self.replay = None
         self.halves = [
-            type(self)(self.rows[:middle], self.items[:middle]),
-            type(self)(self.rows[middle:], self.items[middle:]),
+            replace(self, rows=self.rows[part], items=self.items[part], way=None, halves=[])
+            for part in (slice(middle), slice(middle, None))
         ]
 
 
