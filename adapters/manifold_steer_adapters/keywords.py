@@ -49,7 +49,7 @@ class KeywordModule(Module):
     def groups(self, items: Sequence[Item]) -> list[list[int]]:
         return by_shape([self.arguments(item) for item in items])
 
-    def batch_of(self, items: Sequence[Item]) -> Keywords | Tensor:
+    def batch_of(self, items: Sequence[Item]) -> Any:
         return tree_map(lambda *rows: torch.cat(rows), *(self.arguments(item) for item in items))
 
     def call(self, batch: Any, readout: Readout) -> Outputs:

@@ -32,7 +32,8 @@ _BY_MAIN_INPUT: dict[str, type[MediaEncoder]] = {
 
 def adapt(model: Any, **options: Any) -> Adapter | None:
     """A model that none of these adapters suits goes on to the one for plain modules."""
-    if not isinstance(model, nn.Module):
+    is_pipeline = not isinstance(model, nn.Module)
+    if is_pipeline:
         return _of_pipeline(model, options)
     if not hasattr(model, "main_input_name"):  # It is one of the library's layers, and no model.
         return None

@@ -66,5 +66,5 @@ def explore(
     page = launch(workbench, port=port)
     print(f"Open {page.local_url} in a browser. Ctrl+C stops it.", flush=True)
     if browser:
-        webbrowser.open(page.local_url)
+        webbrowser.open(str(page.local_url))
     page.block_thread()

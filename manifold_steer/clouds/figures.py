@@ -1,6 +1,6 @@
 """The figure of a discovered shape."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from plotly.graph_objects import Figure
@@ -17,6 +17,7 @@ def cloud(found: "Discovery") -> Figure:
     """The points in their first three principal components, coloured by their first coordinate."""
     shown = evenly(len(found.view), _MOST_POINTS)
     view = np.pad(found.view[shown], ((0, 0), (0, 3 - found.view.shape[1])))
+    colours: dict[str, Any]
     if found.topology == "none":
         colours = {"color": GREY}
     elif found.topology == "components":

@@ -106,7 +106,7 @@ def build(workbench: Workbench) -> gr.Blocks:
             "show_progress_on": view,
             "trigger_mode": "always_last",
         }
-        controls = [ready, prompt, start, end]
+        controls: list[Any] = [ready, prompt, start, end]
         concept.change(choose, concept, [*controls, view], **options)
         changes = [page.load, dial.change, *(control.change for control in controls)]
         gr.on(changes, turn, [*controls, dial], view, preprocess=False, **options)

@@ -122,7 +122,7 @@ class Workbench:
                 "linear": offsets.straightened(manifold, coordinates),
             }
             place = tuple(coordinates[stop].tolist())
-            sides = {
+            sides: dict[str, Side] = {
                 path: Side(points[path], texts=self._texts(manifold, setting.prompt, place, path))
                 for path in _PATHS
             }

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import pandas as pd
 
 from manifold_steer.devices import cpu_by_default
 from manifold_steer.evaluation.compare import compare
+from manifold_steer.evaluation.comparison import Comparison
 from manifold_steer.forecasting.instrument import Clouds, Factors, Instrument
 from manifold_steer.forecasting.long_form import scores_in_long_form
 from manifold_steer.forecasting.readout import ForecastReadout
@@ -209,4 +210,4 @@ def _example_runs(adapter: Adapter, found: Scan, seed: int) -> dict[str, Traject
         seed=seed,
         prompts=1,
     )
-    return comparison.examples
+    return cast(Comparison, comparison).examples

@@ -77,7 +77,7 @@ def generate(
     """
     import pandas as pd
 
-    manifolds = list(manifold) if isinstance(manifold, list | tuple) else [manifold]
+    manifolds = list(manifold) if isinstance(manifold, Sequence) else [manifold]
     if not manifolds:
         raise ValueError("The list of manifolds is empty.")
     adapter = wrap(model)
@@ -88,7 +88,7 @@ def generate(
     if chat is None:
         chat = any(each.dial.chat for each in manifolds if each.dial)
     asked = as_prompts(listed_prompts(prompts), chat)
-    targets = _targets(manifolds, to, several=isinstance(manifold, list | tuple))
+    targets = _targets(manifolds, to, several=isinstance(manifold, Sequence))
     samples = limits.count("samples", samples, 1)
     limits.count("The number of texts", len(asked) * len(targets.shown) * samples, 1, _MAX_TEXTS)
     options = sampling_options(options)

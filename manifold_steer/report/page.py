@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import TypeAlias
 
 import jinja2
 import pandas as pd
@@ -13,7 +14,7 @@ from plotly.offline import get_plotlyjs
 
 from manifold_steer.files import replacing
 
-Part = str | pd.DataFrame | Figure
+Part: TypeAlias = str | pd.DataFrame | Figure
 """A paragraph, a table or a figure. Only a `Markup` string is taken as HTML."""
 
 

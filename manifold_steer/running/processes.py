@@ -31,7 +31,8 @@ class _Group:
         else:
             store, self.rank, self.size = _meet()
         own_keys = dist.PrefixStore(f"manifold-steer/{next(_groups_made)}", store)
-        self._gloo: Any = dist.ProcessGroupGloo(own_keys, self.rank, self.size)
+        timeout = dist.default_pg_timeout
+        self._gloo: Any = dist.ProcessGroupGloo(own_keys, self.rank, self.size, timeout)
 
     def gather(self, mine: T) -> list[T]:
         """What each process gave, in order of rank."""

@@ -45,7 +45,7 @@ class _Batch:
     way: Way | None = None  # that `replay` was prepared for
     halves: list[Self] = field(default_factory=list)  # these run in its place, if it is too large
 
-    def split(self) -> None:
+    def split(self: Self) -> None:
         middle = len(self.rows) // 2
         self.replay = None
         self.halves = [

@@ -1,6 +1,7 @@
 """The page that `manifold-steer world` writes."""
 
 from pathlib import Path
+from typing import cast
 
 from manifold_steer.evaluation.compare import compare
 from manifold_steer.evaluation.comparison import Comparison
@@ -25,7 +26,8 @@ def tour(model: WorldModel, path: Path, *, seed: int = 0) -> Comparison:
     """Fit the car's position, steer it along both paths, and write what the model drew."""
     manifold = fit(model, position(seed=seed), layer="encoder")
     pairs = far_pairs(manifold, seed=seed)
-    result = compare(model, manifold, pairs=pairs, waypoints=20, prompts=3, seed=seed)
+    compared = compare(model, manifold, pairs=pairs, waypoints=20, prompts=3, seed=seed)
+    result = cast(Comparison, compared)
     one_input = result.inputs[:1]
     runs = {
         name: steer(model, manifold, one_input, _START, _END, path=name, waypoints=_FILM_WAYPOINTS)

@@ -13,6 +13,7 @@ from manifold_steer.concepts.texts import Text
 from manifold_steer.devices import cpu_by_default
 from manifold_steer.evaluation import findings
 from manifold_steer.evaluation.dials.scores import Reference, Row
+from manifold_steer.evaluation.findings import Arrivals, Errors, Finding
 from manifold_steer.evaluation.findings.errors import FEWEST_PAIRS
 from manifold_steer.manifolds.ability import shortfall
 from manifold_steer.manifolds.dials.prompts import last_words
@@ -133,7 +134,7 @@ class DialComparison(Result):
         return findings.verdict(self.found, subject=self.manifold.name)
 
     @cached_property
-    def found(self) -> "list[findings.Finding]":
+    def found(self) -> list[Finding]:
         """The findings as objects."""
         layout = findings.Layout.of(self.manifold)
         errors = self._errors()
@@ -150,25 +151,25 @@ class DialComparison(Result):
             findings.unseen(self._arrivals(), self.seed),
         ]
 
-    def _judge_is_able(self) -> "findings.Finding":
+    def _judge_is_able(self) -> Finding:
         accuracy, chance = self.reference.accuracy, 1 / len(self.manifold.values)
         if short := shortfall(accuracy, chance, self.reference.texts):
             sentence = f"The judge cannot tell the values apart in real held-out texts ({short})."
-            return findings.Finding("task", "fails", accuracy, sentence)
+            return Finding("task", "fails", accuracy, sentence)
         sentence = (
             "The judge tells the values apart in real held-out texts "
             f"({accuracy:.0%} right, where chance is {chance:.0%})."
         )
-        return findings.Finding("task", "holds", accuracy, sentence)
+        return Finding("task", "holds", accuracy, sentence)
 
-    def _errors(self) -> "findings.Errors":
+    def _errors(self) -> Errors:
         """With few values, each one's samples are cut into folds, which are independent."""
         samples = self.rows["unsteered"].scores.shape[2]
         folds = min(samples, math.ceil(FEWEST_PAIRS / len(self.manifold.values)))
         gaps = {name: row.cell_gaps(folds) for name, row in self.rows.items()}
-        return findings.Errors("gap for one prompt", gaps, range(len(self.prompts)), self.seed)
+        return Errors("gap for one prompt", gaps, range(len(self.prompts)), self.seed)
 
-    def _arrivals(self) -> "findings.Arrivals | None":
+    def _arrivals(self) -> Arrivals | None:
         is_unseen = ~self.manifold.is_fitted
         if not is_unseen.any() or "manifold" not in self.rows:
             return None
@@ -176,7 +177,7 @@ class DialComparison(Result):
             rearrange(self.rows[name].hits[is_unseen].mean(dim=2), "value prompt -> prompt value")
             for name in ("manifold", "unsteered")
         )
-        return findings.Arrivals(steered, unsteered, range(len(self.prompts)))
+        return Arrivals(steered, unsteered, range(len(self.prompts)))
 
     @property
     def setting(self) -> str:

@@ -98,8 +98,10 @@ def _descend(
     changes = torch.zeros(modes.shape[1], len(units), requires_grad=True)
     shared = torch.zeros(len(units), requires_grad=True)
     optimiser = torch.optim.Adam(
-        [{"params": [changes]}, {"params": [shared], "lr": _SHARED_SPEEDUP * _LEARNING_RATE}],
-        lr=_LEARNING_RATE,
+        [
+            {"params": [changes], "lr": _LEARNING_RATE},
+            {"params": [shared], "lr": _SHARED_SPEEDUP * _LEARNING_RATE},
+        ],
         betas=(0.8, 0.99),
     )
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.05, total_iters=steps)
