@@ -1,7 +1,7 @@
 """Moving the forecasts of the user's own series."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Sized
 from datetime import timedelta
 from pathlib import Path
 from typing import cast
@@ -133,14 +133,14 @@ def move(
 def _several(given: SeriesSource | ManySeries) -> dict[Hashable, SeriesSource] | None:
     """Several series by name or number; None if this is one series."""
     if isinstance(given, pd.DataFrame):
-        times = [name for name in given.columns if _is_time(given[name])]
-        names = [name for name in given.columns if name not in times]
+        names = [name for name in given.select_dtypes("number") if not is_time_name(name)]
+        labels = [name for name in given.columns if name not in names]
         if len(names) <= 1:
             return None
-        return {name: given[[*times, name]] for name in names}
+        return {name: given[[*labels, name]] for name in names}
     if isinstance(given, str | Path | pd.Series):
         return None
-    if not len(given):
+    if not isinstance(given, Sized) or not len(given):
         raise ValueError("There is no series to move.")
     if isinstance(given, Mapping):
         return dict(given)
@@ -148,10 +148,6 @@ def _several(given: SeriesSource | ManySeries) -> dict[Hashable, SeriesSource] |
     if isinstance(first, str | Path | Sequence) or getattr(first, "ndim", 0) > 0:
         return dict(enumerate(given))
     return None
-
-
-def _is_time(column: pd.Series) -> bool:
-    return is_time_name(column.name) or pd.api.types.is_datetime64_any_dtype(column)
 
 
 def _window(source: SeriesSource, name: Hashable, length: int) -> pd.Series:

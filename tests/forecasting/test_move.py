@@ -222,6 +222,9 @@ def test_a_data_frame_is_a_series_in_each_column_beside_its_dates():
     moves = move(fitted("sines"), table, later="1 month")
     assert {name: len(x.series) for name, x in moves.items()} == {"north": 100, "south": 70}
     assert moves["south"].dates[0] == pd.Timestamp("2008-05-01")
+    labelled = table.drop(columns="south").assign(shop="A")
+    alone = move(fitted("sines"), labelled, later="1 month")
+    torch.testing.assert_close(alone.after, moves["north"].after)
 
 
 def test_a_saved_manifold_keeps_its_units(tmp_path):

@@ -100,3 +100,12 @@ def test_a_saved_folder_is_swept(tmp_path):
         ms.sweep(small(), "phase", steer=False, **options).table["order"].tolist()
     )
     assert found.save(tmp_path / "page.html").exists()
+
+
+@pytest.mark.parametrize("task", ["reconstruction", "forecasting"])
+@pytest.mark.parametrize("length", [64, 48])
+def test_a_move_by_nothing_changes_nothing(task, length):
+    model = ms.wrap(small(task), horizon=HORIZON)
+    moved = ms.move(model, ms.fit(model, PHASE, 1), PHASE.at(0.2)[0, -length:], by=0)
+    assert_close(moved.after, moved.before, atol=1e-4, rtol=1e-3)
+    assert len(moved.to_frame()) == 3 * HORIZON and "no change" in repr(moved)

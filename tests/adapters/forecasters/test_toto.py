@@ -114,3 +114,11 @@ def test_a_saved_folder_is_swept(tmp_path):
     assert found.table["order"].tolist() == pytest.approx(
         ms.sweep(small(), "phase", steer=False, **options).table["order"].tolist()
     )
+
+
+@pytest.mark.parametrize("length", [48, 32])
+def test_a_move_by_nothing_gives_its_own_forecast(length):
+    model, series = small(), PHASE.at(0.2)[0, -length:]
+    moved = ms.move(model, ms.fit(ms.wrap(model, horizon=HORIZON), PHASE, 1), series, by=0)
+    own = forecast(model, series[None, None])[:, 0, 0]
+    assert_close(moved.quantiles["after"], own, atol=1e-4, rtol=1e-3)
