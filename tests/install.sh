@@ -15,8 +15,11 @@ for source in manifold_steer-*.whl "git+file://$root"; do
   $pip install --no-compile -c "$root/constraints.txt" "$source"
   env/bin/manifold-steer compare --layer 10 --pairs 5 --waypoints 8 | grep "on replay"
   test -s months.html
+  env/bin/manifold-steer fit gpt2 weekdays --layer 10
+  env/bin/manifold-steer generate gpt2 weekdays.safetensors --prompt "See you on" --to Friday \
+    --samples 4 --tokens 2 | grep -E "Friday.*Friday"
   test -f env/lib/*/site-packages/manifold_steer/py.typed
   (env/bin/manifold-steer world 2>&1 || true) | grep -F 'pip install ".[world]"'
   $pip uninstall -y manifold-steer
-  rm months.html
+  rm months.html weekdays.safetensors
 done
