@@ -7,7 +7,9 @@ from typing import Any
 
 import pytest
 import small
+import small_encoders
 import torch
+import transformers as tf
 from accelerate import dispatch_model
 from torch import nn
 
@@ -84,6 +86,33 @@ def transformer_lens():
         layer=1,
         inputs=PROMPTS,
         call=lambda device: model(PROMPTS[1]),
+    )
+
+
+def masked():
+    model, tokenizer = small_encoders.of_text("bert"), small_encoders.tokenizer()
+    batch = dict(tokenizer([f"{x} [MASK]." for x in PROMPTS], padding=True, return_tensors="pt"))
+    return Family(
+        module=model,
+        wrap=lambda: ms.wrap(model, tokenizer),
+        concept=ms.concepts.weekdays,
+        layer=1,
+        inputs=PROMPTS,
+        call=lambda device: model(**{name: x.to(device) for name, x in batch.items()}).logits,
+    )
+
+
+def encoder_decoder():
+    model = small_encoders.of_text("t5", tf.AutoModelForSeq2SeqLM)
+    tokenizer = small_encoders.tokenizer()
+    ids = tokenizer(PROMPTS[1], return_tensors="pt").input_ids
+    return Family(
+        module=model,
+        wrap=lambda: ms.wrap(model, tokenizer),
+        concept=ms.concepts.weekdays,
+        layer=2,
+        inputs=PROMPTS,
+        call=lambda device: model.generate(ids.to(device), max_new_tokens=3),
     )
 
 
@@ -196,6 +225,8 @@ FAMILIES = {
     "bloom": lambda: language("bloom"),
     "nnsight": nnsight,
     "transformer_lens": transformer_lens,
+    "masked": masked,
+    "encoder_decoder": encoder_decoder,
     "chronos": chronos,
     "module": module,
     "recurrent": recurrent,

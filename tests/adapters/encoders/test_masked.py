@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import manifold_steer as ms
 from manifold_steer_adapters.conformance import AnyModel, Subject
 from manifold_steer_adapters.conformance.any_model import written
+from manifold_steer_adapters.hooks import hidden, with_hidden
 
 DAYS = ms.concepts.weekdays()
 BLOCKS = {"bert": "bert.encoder.layer", "roberta": "roberta.encoder.layer"}
@@ -69,9 +70,9 @@ def hooked(bert, text, token, change):
     index = batch.input_ids[0].tolist().index(tokenizer().convert_tokens_to_ids(token))
 
     def hook(module, args, output):
-        output = output.clone()
-        output[0, index] = change(output[0, index])
-        return output
+        h = hidden(output).clone()
+        h[0, index] = change(h[0, index])
+        return with_hidden(output, h)
 
     with bert.model.bert.encoder.layer[1].register_forward_hook(hook), torch.no_grad():
         return at_masks(bert.model, batch)[0]
