@@ -87,7 +87,7 @@ LOWEST = $(PYTHON) tests/environments/lowest.py
 		"pytorch==$$($(LOWEST) torch)=cpu_generic*"
 	$(LOWEST) > .venv-lowest/pins.txt
 	.venv-lowest/bin/python $(PIP_INSTALL) --only-binary :all: -r .venv-lowest/pins.txt -e . \
-		hypothesis pillow playwright pytest
+		hypothesis ipython pillow playwright pytest
 	touch $@
 
 # Backends whose versions cannot share the main environment.

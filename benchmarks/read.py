@@ -41,9 +41,11 @@ def main():
     model = AutoModelForCausalLM.from_pretrained("gpt2", dtype=torch.float32)
     cases = [
         (ms.concepts.months(), 9, None),
+        (ms.concepts.months(), 6, None),
         (ms.concepts.months(), [8, 9, 10], None),
         (ms.concepts.weekdays(), 9, None),
         (ms.concepts.letters(), 9, None),
+        (ms.concepts.ages(), 9, None),
         (month_words(), 4, "marked"),
     ]
     print("| Concept | Layer | Unseen examples placed | Of those, rightly | Other tokens placed |")

@@ -68,6 +68,8 @@ def reached_frame(run: "Trajectory") -> pd.DataFrame:
     if len(run.route.coordinates) == 1:
         asked = rows[rows["input"] == 0]["value"]
         table.columns = pd.Index([f"to {spell(value)}" for value in asked])
+    else:
+        table.columns = pd.Index([f"waypoint {index}" for index in table.columns])
     return table
 
 

@@ -7,10 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from manifold_steer.geometry.subspace import Subspace
 from manifold_steer.manifolds.manifold import Manifold
 
-FAR = 1.25
+_FAR = 1.25
 """In units of the fitted examples' spread. They lie within about 1, and unseen ones near it."""
+
+_FAR_IF_CURLED = 1.5
+"""A curled manifold has sharper tests than distance, so it can admit texts less like its own."""
 
 _CURLED = 0.5
 """A manifold curls round its centre if it stays this share of its radius away from it."""
@@ -34,15 +38,22 @@ def place(manifold: Manifold, activations: Tensor, pooled_tokens: float = 1) -> 
     spread = subspace.variances.sum().sqrt()
     distances = (activations - subspace.lift(nearest)).norm(dim=-1) / spread
     # Single tokens scatter up to √n times as widely as means of n of them do.
-    has_place = distances <= FAR * math.sqrt(pooled_tokens)
+    slack = math.sqrt(pooled_tokens)
 
-    # A token that says nothing of the concept lies at the centre of a ring, where the slightest
-    # noise would give it any place at all. On a straight line, the centre is itself a place.
     centre = spline.controls.mean(dim=0, keepdim=True)
     radius = (spline.controls - centre).norm(dim=-1).mean()
     clearance = (spline(_nearest(manifold, centre)) - centre).norm()
-    if clearance >= _CURLED * radius:
-        has_place &= (points - nearest).norm(dim=-1) < (points - centre).norm(dim=-1)
+    if clearance < _CURLED * radius:  # on a straight line, the centre is a place like any other
+        return Places(coordinates, distances, distances <= _FAR * slack)
+
+    # A token that says nothing of the concept lies at the centre of a ring, where the slightest
+    # noise would give it any place at all. Where a ring is small beside that noise, the token
+    # lies outside it instead, in the very directions that tell the values apart.
+    misses = points - nearest
+    is_off_centre = misses.norm(dim=-1) < (points - centre).norm(dim=-1)
+    value_directions = Subspace.fit(spline.controls, subspace.rank).basis
+    is_close = (misses @ value_directions).norm(dim=-1) <= radius * slack
+    has_place = is_off_centre & is_close & (distances <= _FAR_IF_CURLED * slack)
     return Places(coordinates, distances, has_place)
 
 

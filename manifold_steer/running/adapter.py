@@ -188,9 +188,7 @@ class Adapter(ABC):
 
     def token_texts(self, item: Item) -> list[str]:
         """The text of each of an input's tokens, if `capture` can read a site `by_token`."""
-        raise ValueError(
-            f"{self.name} is not a causal language model, so it has no tokens to read."
-        )
+        raise ValueError(f"{self.name} is not a language model, so it has no tokens to read.")
 
     def answer_length(self, answer: str) -> int:
         """How many tokens the model takes for a word in mid-sentence."""

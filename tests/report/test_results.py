@@ -13,6 +13,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
 import manifold_steer as ms
+from manifold_steer.results import Result
 
 PROMPTS = ["<b>Today</b> is", "=Rain on"]
 SMALL = {"length": 64, "steps": 16, "samples": 64}
@@ -93,6 +94,12 @@ def test_a_result_has_a_table_files_and_a_display(kind, tiny, days, tmp_path, mo
     summary, figure = displayed(result, monkeypatch)
     assert "<b>" not in summary["text/html"]
     assert len(figure[PLOTLY]["data"]) == len(result.plot().data) > 0
+
+
+def test_every_public_result_shares_the_base():
+    classes = [getattr(ms, name) for name in ms.__all__ if name[0].isupper()]
+    results = [kind for kind in classes if hasattr(kind, "plot")]
+    assert ms.Move in results and all(issubclass(kind, Result) for kind in results)
 
 
 def test_a_trajectory_names_its_prompts_values_and_answers(tiny, days, tmp_path):
