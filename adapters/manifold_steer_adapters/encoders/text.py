@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -69,6 +69,12 @@ class TextEncoder(Encoder):
     def usual_positions(self, readout: Readout) -> Positions:
         """A classifier reads its first token, and an embedding is the mean of them all."""
         return (0,) if self.classifies else ("all",)
+
+    def language(self) -> NoReturn:
+        raise ValueError(
+            f"ms.generate and concepts of texts need a causal language model, and {self.name} is "
+            "not one. To steer its own output, call it inside ms.steering."
+        )
 
     def text(self, item: Item) -> str:
         return self.prompts.text(ids_of(item.data))

@@ -160,3 +160,8 @@ def test_a_folder_loads_with_its_decoder(t5, tmp_path):
     by_name, by_object = (ms.features(x, PROMPTS) for x in (tmp_path, t5.wrapped))
     assert list(by_name) == ["embed", 0, 1, 2, 3]
     assert_close(by_name, by_object)
+
+
+def test_generate_points_to_the_models_own(t5):
+    with pytest.raises(ValueError, match=r"inside ms\.steering"):
+        ms.generate(t5.wrapped, ms.fit(t5.wrapped, DAYS, layer=2, rank=6), PROMPTS, "Friday")
