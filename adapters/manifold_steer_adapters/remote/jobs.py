@@ -24,6 +24,7 @@ from manifold_steer.running.site import Site
 from manifold_steer_adapters import hooks
 from manifold_steer_adapters.language.causal import CausalLM
 from manifold_steer_adapters.language.huggingface import HuggingFace
+from manifold_steer_adapters.remote.prefix import Prefix, is_spread
 
 
 @dataclass(frozen=True)
@@ -99,30 +100,36 @@ class Relay(nn.Module):
         past = inputs.get("past_key_values")
         if past is not None and not self.plan.shortcuts:
             raise NotImplementedError("This model has refused a cache or a 4-D mask before.")
-        result = SimpleNamespace(logits=None, past=None, stopped=False)
+        if prefix := getattr(past, "prefix", None):
+            inputs, past = prefix.before_inputs(inputs), None
+        result = SimpleNamespace(logits=None, past=None, stopped=False, last_seen=None)
         callers_scope = scope.held()  # the body of a trace runs in a context of its own
         with self.model.trace(input_ids=inputs["input_ids"][:1, :1].clone()):
             # Given to the trace itself, these would be collated, which a mask by layer type fails.
             self.model.inputs = ((), inputs)
             with scope.holding_only(callers_scope):
-                self._pass_through(result)
+                self._pass_through(result, prefix)
         if past is not None:  # the model filled a copy, in another process
             vars(past).update(vars(result.past))
+            if result.last_seen is not None and is_spread(past, self.weight.device):
+                past.prefix = Prefix(inputs, result.last_seen)
         if result.stopped:
             raise hooks.Stop
         return result
 
-    def _pass_through(self, result: SimpleNamespace) -> None:
+    def _pass_through(self, result: SimpleNamespace, prefix: Prefix | None) -> None:
         """Touch only the modules whose stand-ins were changed: each value crosses a socket."""
         head, final = self.head.real, None
         try:
             for standin, path in zip(self.blocks, self.plan.blocks, strict=True):
                 block = self.model.get(path)
                 if "forward" in vars(standin):
-                    block.skip(standin())
+                    block.skip(prefix.before_tails(standin()) if prefix else standin())
                 elif standin._forward_hooks:
-                    block.output = standin(block.output)
-            final = head.input
+                    output = block.output
+                    result.last_seen = hooks.hidden(output)
+                    block.output = prefix.on_tails(standin, output) if prefix else standin(output)
+            final = head.input[:, prefix.length :] if prefix else head.input
             if (logits := self.head(final)) is not None:
                 head.output = logits
         except hooks.Stop:  # the pass must end all the same, to hand over its cache
