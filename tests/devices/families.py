@@ -1,15 +1,18 @@
 """A small model of each family of adapter, and the ways to put it on pretend devices."""
 
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import pytest
 import small
 import small_encoders
 import torch
-import transformers as tf
+import transformers
 from accelerate import dispatch_model
 from torch import nn
 
@@ -17,6 +20,7 @@ import manifold_steer as ms
 
 PROMPTS = ["Today is", "The talks began on Monday and continued on"]
 PHASES = [0.5 * step for step in range(12)]
+_PADDED = {"padding": True, "return_tensors": "pt"}
 
 
 @dataclass(kw_only=True)
@@ -89,45 +93,82 @@ def transformer_lens():
     )
 
 
-def masked():
-    model, tokenizer = small_encoders.of_text("bert"), small_encoders.tokenizer()
-    batch = dict(tokenizer([f"{x} [MASK]." for x in PROMPTS], padding=True, return_tensors="pt"))
+def bert():
+    model = small_encoders.of_text("bert")
+    batch = small_encoders.tokenizer()([f"{x} [MASK]." for x in PROMPTS], **_PADDED)
     return Family(
         module=model,
-        wrap=lambda: ms.wrap(model, tokenizer),
+        wrap=lambda: ms.wrap(model, small_encoders.tokenizer()),
         concept=ms.concepts.weekdays,
         layer=1,
         inputs=PROMPTS,
-        call=lambda device: model(**{name: x.to(device) for name, x in batch.items()}).logits,
+        call=lambda device: model(**_sent(batch, device)).logits,
     )
 
 
-def encoder_decoder():
-    model = small_encoders.of_text("t5", tf.AutoModelForSeq2SeqLM)
-    tokenizer = small_encoders.tokenizer()
-    ids = tokenizer(PROMPTS[1], return_tensors="pt").input_ids
+def t5():
+    model = small_encoders.of_text("t5", transformers.AutoModelForSeq2SeqLM)
+    batch = small_encoders.tokenizer()(PROMPTS, **_PADDED)
     return Family(
         module=model,
-        wrap=lambda: ms.wrap(model, tokenizer),
+        wrap=lambda: ms.wrap(model, small_encoders.tokenizer()),
         concept=ms.concepts.weekdays,
-        layer=2,
+        layer=2,  # the decoder's first block
         inputs=PROMPTS,
-        call=lambda device: model.generate(ids.to(device), max_new_tokens=3),
+        call=lambda device: model.generate(**_sent(batch, device), max_new_tokens=2),
+    )
+
+
+def media(kind):
+    """An encoder of images or of speech."""
+    tests = _from_adapter_tests("encoders", "test_media")
+    folder = tempfile.TemporaryDirectory()  # it lasts as long as `wrap`, which reads the processor
+    model, processor = getattr(tests, kind)(Path(folder.name))
+    concept = tests.pictures if kind == "vision" else tests.tones
+    example = concept().examples[2][0]
+    if kind == "vision":
+        batch = processor(images=example, return_tensors="pt")
+    else:
+        batch = tests.heard(processor, example)
+    encoder = model.get_encoder() if kind == "whisper" else model
+    return Family(
+        module=model,
+        wrap=lambda folder=folder: model,
+        concept=concept,
+        layer=0,
+        inputs=[example],
+        call=lambda device: encoder(**_sent(batch, device)).last_hidden_state,
+    )
+
+
+def forecaster(model, call):
+    series = _phase().at([0.2, 3.3])
+    return Family(
+        module=model,
+        wrap=lambda: ms.wrap(model, horizon=16),
+        concept=_phase,
+        layer=1,
+        inputs=list(series),
+        call=lambda device: call(series.to(device)),
     )
 
 
 def chronos():
     package = pytest.importorskip("chronos")
     model = package.BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny").model
-    series = _phase().at([0.2, 3.3])
-    return Family(
-        module=model,
-        wrap=lambda: model,
-        concept=_phase,
-        layer=2,
-        inputs=list(series),
-        call=lambda device: model(context=series.to(device)).quantile_preds,
+    return forecaster(model, lambda series: model(context=series).quantile_preds)
+
+
+def chronos3():
+    model = _from_adapter_tests("forecasters", "test_chronos3").small()
+    return forecaster(
+        model, lambda series: model.decode(*model.encode(series, num_output_patches=2))[0]
     )
+
+
+def timesfm3():
+    model = _from_adapter_tests("forecasters", "test_timesfm3").small()
+    return forecaster(model, lambda series: model.decode(series[:, None], horizon=16))
 
 
 class Encoder(nn.Module):
@@ -211,6 +252,19 @@ def world():
     )
 
 
+def _from_adapter_tests(folder, name):
+    """A module of the adapter's own tests, which knows how to build its small model."""
+    sys.path.append(str(Path(__file__).parents[1] / "adapters" / folder))
+    try:
+        return import_module(name)
+    finally:
+        sys.path.pop()
+
+
+def _sent(batch, device):
+    return {name: tensor.to(device) for name, tensor in batch.items()}
+
+
 def _phase():
     return ms.signals.factors.phase(steps=12, length=64)
 
@@ -225,9 +279,14 @@ FAMILIES = {
     "bloom": lambda: language("bloom"),
     "nnsight": nnsight,
     "transformer_lens": transformer_lens,
-    "masked": masked,
-    "encoder_decoder": encoder_decoder,
+    "bert": bert,
+    "t5": t5,
+    "vision": lambda: media("vision"),
+    "whisper": lambda: media("whisper"),
+    "wav2vec2": lambda: media("wav2vec2"),
     "chronos": chronos,
+    "chronos3": chronos3,
+    "timesfm3": timesfm3,
     "module": module,
     "recurrent": recurrent,
     "world": world,

@@ -1,9 +1,13 @@
 """Every public call, on every family of model, gives the CPU's answer on each pretend device."""
 
+import inspect
+import re
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 import dials
+import numpy as np
 import pandas as pd
 import pretend
 import pytest
@@ -13,7 +17,7 @@ from families import FAMILIES
 import manifold_steer as ms
 from manifold_steer.evaluation.baselines import BASELINES
 from manifold_steer.manifolds.paths import PATHS
-from manifold_steer.manifolds.writes import WRITES
+from manifold_steer.manifolds.writes import PINNING, WRITES
 
 SETUPS = ["two GPUs", "MPS", "CUDA by default"]
 
@@ -38,7 +42,8 @@ def any_model(family, device, folder):
     start, end = manifold.values[1], manifold.values[3]
     found = {"fit": manifold.centroids, "features": ms.features(model, inputs)}
 
-    for write in WRITES:
+    is_span = any(site.is_span for site in manifold.sites)
+    for write in [x for x in WRITES if not (is_span and x in PINNING)]:
         run = ms.steer(model, manifold, inputs, None, end, write=write, waypoints=3)
         found[f"steer {write}"] = run.outputs, run.reached, run.engine == "replay"
         with ms.steering(model, manifold, to=end, write=write), torch.no_grad():
@@ -85,12 +90,13 @@ def language_model(family, device, folder):
 
 def texts(family, device, folder):
     model, prompts = family.wrap(), family.inputs
-    levels = ms.fit(model, dials.levels(), layer=[0, 1], fluency=3)
+    levels = ms.fit(model, dials.levels(), layer=[1, 2], fluency=3)
     levels = ms.load(levels.save(folder / "levels.safetensors"))
     ring = ms.fit(model, dials.ring(), fluency=3)
     days = ms.fit(model, family.concept(), 1, rank=4)
     comparison = ms.compare(model, levels, prompts, samples=1, generation=dials.GREEDY)
     comparison.save(folder / "levels.html")
+    levels.export(folder / "levels.gguf", to=3)
     reading = ms.read(model, levels, prompts)
     reading.plot()
     found = {
@@ -110,11 +116,20 @@ def forecaster(family, device, folder):
     model, size = family.wrap(), {"length": 64, "steps": 12, "samples": 64, "layers": [2]}
     phase = ms.fit(model, family.concept(), family.layer, rank=4)
     moved = ms.move(model, phase, family.inputs[0].to(device), by=1.0, waypoints=3)
+    dates = pd.date_range("2020-01-01", periods=400, freq="h")
+    hourly = pd.Series(np.sin(np.arange(400) * 2 * np.pi / 24), index=dates)
+    season = ms.fit(model, ms.Concept.from_series(hourly, period=24), family.layer, rank=4)
+    later = ms.move(model, season, hourly, later=3, waypoints=3)
     moved.save(folder / "move.html")
     survey = ms.sweep(model, "phase", **size)
     survey.save(folder / "sweep.html")
     tracker = ms.track({1: model}, folder / "track.jsonl", "phase", **size)
-    return {"move": moved.after, "sweep": survey.table, "track": tracker.table}
+    return {
+        "move": moved.after,
+        "later": later.after,
+        "sweep": survey.table,
+        "track": tracker.table,
+    }
 
 
 def no_model(family, device, folder):
@@ -135,6 +150,12 @@ CASES = [
     for cases, marks in [(QUICK, ()), (SLOW, pytest.mark.slow)]
     for name, calls in cases
 ]
+
+
+def test_no_public_function_is_left_out():
+    functions = {name for name in ms.__all__ if inspect.isfunction(getattr(ms, name))}
+    called = set(re.findall(r"ms\.(\w+)\(", Path(__file__).read_text("utf-8")))
+    assert functions - called == {"alone", "data_parallel", "wrap"}  # each family calls `wrap`
 
 
 @pytest.fixture(scope="module")
