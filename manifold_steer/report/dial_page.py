@@ -155,7 +155,7 @@ def _slider(samples: pd.DataFrame, opens: bool) -> Markup:
         for index, value in enumerate(values or [None]):
             at_value = of_path[[to is None or to == value for to in of_path["to"]]]
             shown = at_value.drop_duplicates("prompt").head(_PROMPTS_SHOWN)
-            lines = [(x.prompt, x.text, _spelled(x.judged)) for x in shown.itertuples()]
+            lines = [(x.prompt, x.text, _spelled(x.judged, ".2f")) for x in shown.itertuples()]
             panels.append({"path": path, "index": index, "lines": lines})
     source = (files(__package__) / "samples.html").read_text("utf-8")
     template = jinja2.Environment(autoescape=True).from_string(source)
@@ -163,7 +163,7 @@ def _slider(samples: pd.DataFrame, opens: bool) -> Markup:
     return Markup(template.render(labels=labels, paths=paths, panels=panels, opens=opens))
 
 
-def _spelled(value: object) -> str:
+def _spelled(value: object, digits: str = ".3g") -> str:
     if isinstance(value, tuple):
-        return ", ".join(map(_spelled, value))
-    return f"{value:.3g}" if isinstance(value, float) else spell(value)  # type: ignore[arg-type]
+        return ", ".join(_spelled(part, digits) for part in value)
+    return format(value, digits) if isinstance(value, float) else spell(value)  # type: ignore[arg-type]

@@ -124,7 +124,8 @@ def test_the_slider_shows_each_values_own_samples_as_text(result, tmp_path):
         line = page.locator("#samples ul:visible li").first.text_content()
     assert shown == PROMPTS
     expected = samples.query("path == 'vector' and to == 3").text.iloc[0]
-    assert [x for x in expected if x.isalnum()] == [x for x in line[8:] if x.isalnum()][:-2]
+    written = line.removeprefix(PROMPTS[0]).rpartition("judged")[0]
+    assert [x for x in written if x.isalnum()] == [x for x in expected if x.isalnum()]
 
 
 @pytest.mark.slow
