@@ -45,8 +45,8 @@ def main():
         (ms.concepts.months(), [8, 9, 10], None),
         (ms.concepts.weekdays(), 9, None),
         (ms.concepts.letters(), 9, None),
-        (ms.concepts.ages(), 9, None),
         (month_words(), 4, "marked"),
+        (ms.concepts.ages(), 9, None),
     ]
     print("| Concept | Layer | Unseen examples placed | Of those, rightly | Other tokens placed |")
     for concept, layer, position in cases:
