@@ -138,6 +138,14 @@ def scans() -> Iterator[Row]:
             }
 
 
+def digits() -> Iterator[Row]:
+    """Ages on SmolLM2, which splits them into digits, with no option; manifold / linear."""
+    smol = model("HuggingFaceTB/SmolLM2-135M")
+    manifold = ms.fit(smol, ms.concepts.ages())
+    result = ms.compare(smol, manifold, paths=TWO, waypoints=13, prompts=5, pairs=12)
+    yield {"layer": manifold.layer, **side_by_side(result, "on_track")}
+
+
 def word() -> Iterator[Row]:
     """GPT-2, written at the month's own word; manifold / linear."""
     pairs = [(i, (i + 3 + i % 4) % 12) for i in range(0, 12, 2)] + [(1, 7), (9, 2)]
@@ -245,6 +253,7 @@ SECTIONS = {
         isometry,
         graphs,
         scans,
+        digits,
         word,
         generation,
         tuning,

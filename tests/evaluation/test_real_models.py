@@ -87,13 +87,13 @@ def test_the_scan_finds_a_layer_that_steers(pretrained, name):
 
 
 @pytest.mark.slow
-def test_ages_are_scored_whole_on_smollm_and_a_write_sets_their_first_digit(pretrained):
-    """Its tokenizer makes the space a token, so that is where the first digit is decided."""
-    model, ages, values = pretrained(SMOLLM), ms.concepts.ages(), range(24, 95, 10)
-    examples = [(f"{x} ", age) for x, age in ages.examples if age in values]
-    manifold = ms.fit(model, ms.Concept(examples, values), 26)
-    unseen = [f"{x} " for x, age in ages.held_out if age == 54]
-    run = ms.steer(model, manifold, unseen, 24, 94, waypoints=8)
+def test_both_digits_of_an_age_are_steered_on_smollm(pretrained):
+    """Its tokenizer spells an age as a space and two digits."""
+    model, ages, values = pretrained(SMOLLM), ms.concepts.ages(), range(37, 45)
+    examples = [(x, age) for x, age in ages.examples if age in values]
+    manifold = ms.fit(model, ms.Concept(examples, values), 23)
+    unseen = [x for x, age in ages.held_out if age == 65]
+    run = ms.steer(model, manifold, unseen, 37, 44, waypoints=8)
     assert run.engine == "replay" and manifold.task.accuracy > 0.9
     assert (run.reached == run.coordinates).float().mean() > 0.9
 
