@@ -1,7 +1,7 @@
 """Moving the forecasts of the user's own series."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence, Sized
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import cast
@@ -140,7 +140,7 @@ def _several(given: SeriesSource | ManySeries) -> dict[Hashable, SeriesSource] |
         return {name: given[[*labels, name]] for name in names}
     if isinstance(given, str | Path | pd.Series):
         return None
-    if not isinstance(given, Sized) or not len(given):
+    if not hasattr(given, "__len__") or not len(given):
         raise ValueError("There is no series to move.")
     if isinstance(given, Mapping):
         return dict(given)
