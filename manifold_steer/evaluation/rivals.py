@@ -187,12 +187,12 @@ def _cut_open(layout: Layout, axis: int, declared: Misfit) -> Rival:
 
 
 def _closed_up(layout: Layout, axis: int, declared: Misfit) -> Rival:
-    """A circle in place of a line. A line claims less, so it stands unless it is beaten."""
+    """A circle in place of a line. A line claims less, so it stands unless it is far beaten."""
     places = np.unique(layout.coordinates[:, axis].double().numpy())
     period = float(places[-1] - places[0] + np.median(np.diff(places)))
     circle = misfit(layout, _with_period(layout.domain, axis, period))
     name = _named("a circle", layout, axis)
-    return Rival(name, "better" if circle.beats(declared) else "worse")
+    return Rival(name, "better" if circle.far_beats(declared) else "worse")
 
 
 def _with_period(domain: Domain, axis: int, period: float | None) -> Domain:
