@@ -1,9 +1,11 @@
 """Whole fits and comparisons in which a verdict could say too much, or a fit be quietly poor."""
 
+import importlib
 import json
 import random
 from collections import OrderedDict
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -39,6 +41,18 @@ def statuses(result):
 
 
 # The findings
+
+
+@pytest.mark.slow
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="4 of these 40 seeds are claimed, and 7% of 200"
+)
+def test_four_unequal_clusters_are_claimed_at_most_once_in_twenty(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    benchmark = importlib.import_module("verdict")
+    family = benchmark.KEPT_BACK["four unequal clusters"]
+    outcomes = [benchmark.synthetic(family, seed) for seed in range(2000, 2040)]
+    assert outcomes.count("claimed") <= 2
 
 
 def test_the_findings_survive_a_file_and_need_no_unsteered_row(ring, tmp_path):

@@ -389,3 +389,13 @@ def test_the_slider_shows_each_waypoints_forecast(comparison, tmp_path):
         assert figure.data[traces[2]].name == "steered"
         assert list(values["y"][2]) == run.outputs[0, k].tolist()
     assert "gives along each path" in comparison.save(tmp_path / "page.html").read_text("utf-8")
+
+
+def test_the_jacobian_row_runs_in_inference_mode(bolt):
+    def forecasts():
+        result = ms.compare(bolt.model, bolt.phase, paths="jacobian", pairs=1, prompts=1)
+        return result.examples["jacobian"].outputs
+
+    with torch.inference_mode():
+        inside = forecasts()
+    torch.testing.assert_close(inside, forecasts())

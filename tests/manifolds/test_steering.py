@@ -216,3 +216,10 @@ def test_an_interrupted_save_leaves_the_old_file(file, days, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         days.save(file)
     assert file.read_bytes() == before and list(file.parent.iterdir()) == [file]
+
+
+def test_two_pullbacks_get_a_row_each_even_in_inference_mode(tiny, days):
+    paths = [ms.Pullback(steps=1), ms.Pullback(steps=2), "jacobian"]
+    with torch.inference_mode():
+        result = ms.compare(tiny, days, "Today is", paths=paths, pairs=1, waypoints=3)
+    assert list(result.table.index) == ["pullback", "pullback 2", "jacobian"]
