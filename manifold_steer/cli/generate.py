@@ -1,5 +1,6 @@
 """`manifold-steer generate`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,8 @@ def generate(
 ) -> None:
     """Write texts at each value of a concept. The concept may also be a saved manifold.
 
+    A file is read as rated texts if you name its `--text` column, or pass `--kind texts`.
+
     Args:
         prompt: A text to continue or, for a chat model, a message. It may be given several times.
         prompts: A text file with one prompt on each line.
@@ -62,6 +65,8 @@ def generate(
         targets = _targets(to, manifold.space)
         model = job.load_model()
     else:
+        if job.text and not job.kind:
+            job = replace(job, kind="texts")
         concept = job.load_concept()
         targets = _targets(to, concept.nodes()[0])
         model = job.load_model()

@@ -111,7 +111,9 @@ class Discovery(Result):
             and the point's `coordinate` on it.
 
         Example:
-            >>> ms.discover(points).to_frame().query("axis == 0")
+            >>> points, _ = ms.signals.shape("circle")
+            >>> list(ms.discover(points).to_frame())
+            ['point', 'axis', 'kind', 'coordinate']
         """
         kinds = [self.domain] if isinstance(self.domain, str) else self.domain or ["piece"]
         count, axes = self.coordinates.shape
@@ -126,7 +128,8 @@ class Discovery(Result):
             A plotly figure, in three dimensions.
 
         Example:
-            >>> ms.discover(points).plot().show()
+            >>> points, _ = ms.signals.shape("circle")
+            >>> figure = ms.discover(points).plot()
         """
         from manifold_steer.clouds.figures import cloud
 

@@ -66,11 +66,14 @@ def test_a_left_out_value_is_written_from_its_neighbours_and_tested(tiny):
     assert result.findings.status["unseen"] != "untested"
 
 
-def test_a_pipeline_scores_the_probability_of_its_second_label(tiny, levels):
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_pipeline_scores_the_probability_of_its_second_label(tiny, levels, side):
+    tokenizer = small.small_tokenizer()
+    tokenizer.padding_side = side
     classifier = AutoModelForSequenceClassification.from_config(small.config("gpt2")).eval()
-    judge = pipeline("text-classification", classifier, tokenizer=small.tokenizer())
+    judge = pipeline("text-classification", classifier, tokenizer=tokenizer)
     for row in ms.generate(tiny, levels, "Today is", [1, 3], judge=judge, **SHORT).itertuples():
-        ids = torch.tensor([small.tokenizer().encode(row.prompt + row.text)])
+        ids = torch.tensor([tokenizer.encode(row.prompt + row.text)])
         assert row.judged == pytest.approx(
             classifier(ids).logits.softmax(-1)[0, 1].item(), abs=1e-4
         )

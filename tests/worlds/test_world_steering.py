@@ -238,7 +238,7 @@ def test_the_papers_behavior_peaks_where_the_latent_is_written(untrained):
     concept = worlds.position(60)
     manifold = ms.fit(untrained, concept, "encoder", bins=12)
     believing = worlds.beliefs(untrained, manifold, points=5)
-    ends = manifold.values[0], manifold.values[-1]
+    ends = float(manifold.spline.low), float(manifold.spline.high)
     run = ms.steer(
         believing, manifold.unchecked(), [concept.held_out[0][0]], *ends, "manifold", "full", 5
     )

@@ -91,8 +91,11 @@ def _of_values(probabilities: Tensor, space: Space) -> Judgements:
 def _classified(pipeline: Any, texts: Sequence[str], space: Space) -> Judgements:
     """A classifier with two labels scores the probability of its second, such as "POSITIVE"."""
     labels = [label for _, label in sorted(pipeline.model.config.id2label.items())]
+    # Padding on the left would shift a short text's positions, and so change its score.
+    tokenizer = pipeline.tokenizer
+    batch_size = 32 if tokenizer.pad_token and tokenizer.padding_side == "right" else 1
     rows = []
-    for answer in pipeline(list(texts), top_k=None, truncation=True, batch_size=32):
+    for answer in pipeline(list(texts), top_k=None, truncation=True, batch_size=batch_size):
         by_label = {entry["label"]: entry["score"] for entry in answer}
         rows.append([by_label[label] for label in labels])
     probabilities = torch.tensor(rows, dtype=torch.float64)
