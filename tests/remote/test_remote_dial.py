@@ -17,7 +17,10 @@ def test_a_dial_is_fitted_and_written_on_the_server(published):
     local = ms.wrap(small.model(), small.tokenizer())
     dial = ms.fit(remote, dials.levels(), layer=[0, 1], fluency=3)
     fitted_here = ms.fit(local, dials.levels(), layer=[0, 1], fluency=3)
-    assert torch.cosine_similarity(dial.dial.offsets, fitted_here.dial.offsets).min() > 0.999
+    torch.testing.assert_close(dial.centroids, fitted_here.centroids, atol=1e-4, rtol=1e-4)
+    # The strengths and the inner value's offset come from samples, and no seed reaches the server.
+    ends = [x.dial.offsets[[0, -1]] for x in (dial, fitted_here)]
+    assert torch.cosine_similarity(*ends).min() > 0.999
 
     for options in ({"to": [1, 3]}, {"to": 3, "start": 1}):
         there = ms.generate(remote, dial, PROMPTS, **options, **dials.GREEDY)
