@@ -79,4 +79,7 @@ class TestOnGpu(LanguageModel):
             hf = request.param()
             tolerance = 0.016 if hf.dtype == torch.bfloat16 else 1e-4
             model = ms.wrap(hf, small.tokenizer())
-            yield small.subject(model, hf, "model.layers", tolerance=tolerance)
+            is_thread_safe = request.param is not split  # its offloaded weights come and go
+            yield small.subject(
+                model, hf, "model.layers", tolerance=tolerance, is_thread_safe=is_thread_safe
+            )
