@@ -16,7 +16,6 @@ from manifold_steer import devices
 from manifold_steer.extras import require
 from manifold_steer.running.adapter import Adapter
 from manifold_steer.running.registry import wrap
-from manifold_steer_adapters.pretrained import model_class
 
 _loading = threading.Lock()  # so that threads which ask for one name share one model
 
@@ -46,6 +45,9 @@ def _model(name: str, device: str, written: int | None) -> Any:
             raise OSError("It has no config.json.")
         if loader := _loader_for(config):
             return loader(name, device)
+        # A backend with its own loader may pin a transformers that is too old for this import.
+        from manifold_steer_adapters.pretrained import model_class
+
         # Half precision is slow on a CPU, and too coarse for small models.
         dtype = torch.float32 if device == "cpu" else "auto"
         return model_class(config).from_pretrained(

@@ -1,6 +1,7 @@
 """MOMENT. It forecasts by filling in masked patches, or with a forecasting head if it has one."""
 
 import math
+import threading
 from typing import Any, Self
 
 from einops import reduce
@@ -11,6 +12,9 @@ from manifold_steer.running.adapter import Adapter
 from manifold_steer.running.readout import Outputs, Readout
 from manifold_steer_adapters.forecasters.forecaster import Forecaster, Steering
 from manifold_steer_adapters.module import Context
+
+# MOMENT keeps a batch's mean and deviation on the model, so two passes at once would swap them.
+_one_pass = threading.Lock()
 
 
 def load(name: str, device: str) -> Any:
@@ -87,9 +91,10 @@ class Moment(Forecaster):
         return other
 
     def call(self, batch: Tensor, readout: Readout) -> Outputs:
-        if self._only_embeds:  # the whole series, which a forecast would cut
-            return {"behavior": self.model.embed(**self._arguments(batch)).embeddings}
-        outputs = super().call(batch, readout)
+        with _one_pass:
+            if self._only_embeds:  # the whole series, which a forecast would cut
+                return {"behavior": self.model.embed(**self._arguments(batch)).embeddings}
+            outputs = super().call(batch, readout)
         del outputs["quantile_width"]
         return outputs
 
