@@ -84,7 +84,7 @@ class Adapter(ABC):
     feature_positions: Positions = ()
     """The tokens that `ms.features` reads by default."""
 
-    has_gradients = True
+    gradients = True
     """Whether gradients flow through `run` and the replays."""
 
     runner_class: Callable[..., Any] | None = None

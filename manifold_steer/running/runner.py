@@ -190,7 +190,7 @@ class Runner:
         return total
 
     def require_gradients(self) -> None:
-        if not self.adapter.has_gradients:
+        if not self.adapter.gradients:
             raise RuntimeError(
                 f"pullback and tune need gradients, and {self.adapter.name} gives none here. "
                 "Run the model locally, with weights that are not quantised for inference alone."

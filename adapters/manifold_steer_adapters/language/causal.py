@@ -60,7 +60,7 @@ class CausalLM(Adapter):
         return Ways(self.backend, self.tree, self._token_cost, self._logit_cost)
 
     @property
-    def has_gradients(self) -> bool:  # type: ignore[override]
+    def gradients(self) -> bool:  # type: ignore[override]
         return self.backend.has_gradients()
 
     def tokens(self, prompts: Inputs) -> list[list[int]]:

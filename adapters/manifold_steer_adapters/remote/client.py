@@ -76,7 +76,7 @@ class Remote(CausalLM):
         request_bytes: work whose activations, waypoints and results pass this size is split.
     """
 
-    has_gradients = False  # the sandbox passes copies of activations, which cuts the graph
+    gradients = False  # the sandbox passes copies of activations, which cuts the graph
     runner_class = RemoteRunner
 
     def __init__(

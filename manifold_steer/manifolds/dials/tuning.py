@@ -52,7 +52,7 @@ def tune_dial(
     assert manifold.dial is not None
     if concept is not None and not (isinstance(concept, Concept) and concept.kind == "texts"):
         raise ValueError("A manifold of texts is tuned on a concept of texts, or on its own.")
-    if not adapter.has_gradients:
+    if not adapter.gradients:
         raise ValueError(f"Tuning needs gradients, and {adapter.name} gives none here.")
     fluency = checked_fluency(TUNED_FLUENCY if fluency is None else fluency)
     examples = concept.examples if isinstance(concept, Concept) else manifold.dial.examples
