@@ -106,7 +106,7 @@ def compare(
     _refuse(for_texts, "is for a manifold of texts")
     binding = bind(model, manifold, position)
     effort = binding.readout.effort
-    if manifold.task.shortfall:
+    if not manifold.task.is_done:
         effort = replace(effort, pairs=_BRIEF_PAIRS, inputs=_BRIEF_INPUTS)
     rows = _rows(paths, binding.readout)
     listed, groups = _inputs(binding, inputs, effort.inputs if prompts is None else prompts, seed)

@@ -179,6 +179,11 @@ class Task:
             self.accuracy, self.chance, self.examples, self.concept_mass, self.suspect
         )
 
+    @property
+    def is_done(self) -> bool:
+        """Whether the unsteered model does the task, as far as anything can tell."""
+        return self.shortfall is None
+
     def __str__(self) -> str:
         parts = []
         if self.accuracy is not None:
