@@ -21,6 +21,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+import torch._dynamo  # It subclasses `torch.Event`, so it must load before that is replaced.
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
@@ -85,6 +86,8 @@ class Memory:
 @contextmanager
 def gpus(default=None, memory=None):
     """Run a block with the pretend devices. `default` becomes torch's default device."""
+    # Torch caches this set, perhaps while transformers had swapped `linspace` to load a model.
+    _device_constructors.cache_clear()
     log, memory = Log(), memory or Memory()
     free = memory.total - memory.reserved
     answers = {
