@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from torch import Tensor
 
 from manifold_steer.devices import cpu_by_default
-from manifold_steer.manifolds.frames import reached_frame, trajectory_frame
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.paths import Path, Route, Trip
 from manifold_steer.manifolds.paths.in_parts import RouteInParts
@@ -18,6 +16,7 @@ from manifold_steer.running.readout import Outputs, Readout
 from manifold_steer.running.runner import Engine
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
     from plotly.graph_objects import Figure
 
 
@@ -132,7 +131,7 @@ class Trajectory(Result):
 
         return outputs_along({self.path: self})
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> "DataFrame":
         """List the outputs, with the names of their prompts, values and answers.
 
         Returns:
@@ -144,9 +143,13 @@ class Trajectory(Result):
         Example:
             >>> run.to_frame().query("answer == 'May'").probability.max()
         """
+        from manifold_steer.manifolds.frames import trajectory_frame
+
         return trajectory_frame(self)
 
-    def _summary(self) -> list[str | pd.DataFrame]:
+    def _summary(self) -> "list[str | DataFrame]":
+        from manifold_steer.manifolds.frames import reached_frame
+
         setting = f"{self.results['behavior'].shape[1]} waypoints, {self.setting}."
         lead = f"{setting} {self.route.summary}".strip()
         return [f"{self.manifold.name} along the {self._way}", lead, reached_frame(self)]

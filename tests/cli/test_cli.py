@@ -148,7 +148,7 @@ def test_no_progress_bar_goes_into_a_pipe(folder, monkeypatch):
     [
         ("from manifold_steer.cli.commands import main; main(['compare', '--help'])", "torch"),
         (
-            "import manifold_steer as ms; ms.steering.__call__, ms.load, ms.concepts",
+            "import manifold_steer as ms; ms.steering.__call__, ms.steer, ms.load, ms.concepts",
             "transformers plotly pandas scipy sklearn",
         ),
     ],
