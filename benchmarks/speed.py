@@ -147,7 +147,7 @@ def backends() -> Iterator[Row]:
 
 
 def sizes() -> Iterator[Row]:
-    """The chord repeats no point, so its rows are replay's gain alone."""
+    """The chord repeats no point, so it gains only from replay and interpolation."""
     model, manifold = hugging_face(), months()
     each = hook_time(model, manifold, PROMPTS, 25)
     ours = cold(model, lambda: ms.compare(model, manifold, PROMPTS, pairs=20, paths="linear"))
@@ -180,11 +180,11 @@ def other_sites() -> Iterator[Row]:
     values = [f"{month}ish" for month in months().values]
     examples = [(x, f"{month}ish") for x, month in ms.concepts.months().examples]
     longer = ms.fit(model, ms.Concept(examples, values, "circle"), 9)
-    one_token, two_tokens = (
+    one_token, several_tokens = (
         cold(model, partial(ms.steer, model, manifold, PROMPTS, 0, 5))
         for manifold in (months(), longer)
     )
-    yield "one steer, values of two tokens", "values of one", one_token, two_tokens
+    yield "one steer, values of several tokens", "values of one", one_token, several_tokens
 
 
 def walks() -> Iterator[Row]:
