@@ -25,12 +25,13 @@ from manifold_steer.running.adapter import Item, Model
 from manifold_steer.running.capturing import capture
 from manifold_steer.running.registry import wrap
 from manifold_steer.running.runner import Runner
-from manifold_steer.running.site import Layer
+from manifold_steer.running.site import Layer, Site
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_KEPT_ACTIVATIONS = 24_576  # examples times sites. At a width of 4,096 they take 0.8 GB.
+_KEPT_NUMBERS = 96_000_000  # of the activations, over all examples and sites: 0.77 GB
+_FEW_ACTIVATIONS = 8_192  # so many fit at any usual width, which spares a pass to find it
 _LOCATED_EXAMPLES = 128
 _STEERED_EXAMPLES = 8
 _TARGETS = 24  # the most values that each of those is steered to
@@ -197,9 +198,8 @@ def scan_layers(
     layers = adapter.checked_layers(layers)
     sites = fitting.sites(layers)
     fitted_rows, spare_rows = _split(fitting)
-    is_sampled = len(fitting.items) * len(sites) > _KEPT_ACTIVATIONS
-    if is_sampled:
-        share = _KEPT_ACTIVATIONS / (len(fitting.items) * len(sites))
+    share = _share_that_fits(fitting, sites)
+    if is_sampled := share < 1:
         fitted_rows = _sampled(fitting, fitted_rows, share, seed)
         spare_rows = _sampled(fitting, spare_rows, share, seed)
     statistics = fitting.collect(sites, fitted_rows)
@@ -254,6 +254,16 @@ def _split(fitting: Fitting) -> tuple[list[int], list[int]]:
     spare = groups_to_hold_out(values_by_group)
     fitted_rows = [row for row, group in enumerate(groups) if group not in spare]
     return fitted_rows, [row for row, group in enumerate(groups) if group in spare]
+
+
+def _share_that_fits(fitting: Fitting, sites: Sequence[Site]) -> float:
+    """The share of the examples whose activations can be held at all of these sites at once."""
+    count = len(fitting.items) * len(sites)
+    if count <= _FEW_ACTIVATIONS:
+        return 1.0
+    site = next(site for site in sites if not site.answer_token)
+    (activations,), _ = capture(fitting.adapter, fitting.items[:1], [site])
+    return min(1.0, _KEPT_NUMBERS / (count * activations.shape[1]))
 
 
 def _sampled(fitting: Fitting, rows: list[int], share: float, seed: int) -> list[int]:

@@ -27,7 +27,8 @@ def test_inputs_with_their_own_paths_run_in_parts(tiny, days, monkeypatch, path)
 
 def test_a_scan_of_a_sample_fits_its_layer_on_every_example(tiny, monkeypatch):
     concept = ms.concepts.weekdays()
-    monkeypatch.setattr(scan, "_KEPT_ACTIVATIONS", len(concept.examples))
+    monkeypatch.setattr(scan, "_FEW_ACTIVATIONS", 0)
+    monkeypatch.setattr(scan, "_KEPT_NUMBERS", len(concept.examples) * tiny.width)
     sizes, collect = [], scan.Fitting.collect
 
     def counted(fitting, sites, rows):
