@@ -139,3 +139,16 @@ def test_a_sentiment_dial_moves_a_real_model(pretrained):
     texts = ms.generate(model, stars, prompts, [1, 3, 5], 10, judge="default", max_new_tokens=12)
     low, middle, high = texts.groupby("to").judged.mean()
     assert low < middle < high and high - low > 0.7
+
+
+@pytest.mark.slow
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="47% of 800 are, since GPT-2 shows seasons faintly"
+)
+def test_seven_in_ten_samples_are_judged_as_the_season_asked_for(pretrained):
+    model = pretrained("gpt2")
+    seasons = ms.fit(model, ms.concepts.seasons(), fluency=1.4)
+    result = ms.compare(
+        model, seasons, paths="manifold", samples=3, generation={"max_new_tokens": 18}
+    )
+    assert result.table.loc["manifold", "as_asked"] >= 0.7
