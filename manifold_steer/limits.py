@@ -24,3 +24,8 @@ def count(name: str, value: object, least: int, most: int | None = None) -> int:
     if most is not None and int(value) > most:
         raise ValueError(f"{name} is {int(value):,}, and the limit is {most:,}.")
     return int(value)
+
+
+def result_size(size: int) -> None:
+    """Check the bytes that a call's outputs would take."""
+    count("The result's size in bytes", size, 0, RESULT_BYTES)

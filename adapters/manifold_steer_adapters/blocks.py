@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from torch import nn
 
@@ -32,6 +33,13 @@ def outermost_lists(model: nn.Module) -> list[str]:
 def parameter_names(module_type: type[nn.Module]) -> list[str]:
     """Those of a module's `forward`, in order."""
     return _parameter_names(module_type.forward)
+
+
+def named_arguments(
+    module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """All the arguments of a forward call, by name."""
+    return dict(zip(parameter_names(type(module)), args, strict=False)) | kwargs
 
 
 @cache

@@ -19,7 +19,7 @@ from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.readout import Outputs, Readout
 from manifold_steer.running.site import Positions, Selection, Site
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.blocks import parameter_names
+from manifold_steer_adapters.blocks import named_arguments
 from manifold_steer_adapters.module import Context, Module, by_index, written
 from manifold_steer_adapters.stacking import by_shape
 
@@ -108,13 +108,6 @@ def among_real_tokens(
     """Which slots `[row, slot]` some positions mean, where `real` is False at padding."""
     places = torch.where(real, real.cumsum(dim=1) - 1, -1)
     return Selection.of(positions, real.sum(dim=1).tolist(), words).mask(places)
-
-
-def named_arguments(
-    module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """All the arguments of a forward call, by name."""
-    return dict(zip(parameter_names(type(module)), args, strict=False)) | kwargs
 
 
 def one_row(given: Mapping[str, Any], index: int) -> Keywords:

@@ -1,7 +1,6 @@
 """Batches of inputs that are tensors, or tuples or dicts of them."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -12,13 +11,18 @@ from manifold_steer.running.adapter import Item
 from manifold_steer.running.readout import Outputs, joined
 
 
+def grouped(keys: Sequence[Hashable]) -> list[list[int]]:
+    """The indices of equal keys, in the order in which each key first comes."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, key in enumerate(keys):
+        groups.setdefault(key, []).append(index)
+    return list(groups.values())
+
+
 def by_shape(inputs: Sequence[Any]) -> list[list[int]]:
     """The inputs' indices, in groups that can be stacked."""
-    groups = defaultdict(list)
-    for index, given in enumerate(inputs):
-        tensors, layout = tree_flatten(given)
-        groups[str(layout), tuple(x.shape for x in tensors)].append(index)
-    return list(groups.values())
+    flattened = (tree_flatten(given) for given in inputs)
+    return grouped([(str(layout), *(x.shape for x in tensors)) for tensors, layout in flattened])
 
 
 def in_input_order(groups: Sequence[Sequence[int]], outputs: Sequence[Outputs]) -> Outputs:

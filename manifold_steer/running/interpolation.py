@@ -119,7 +119,7 @@ class _Job:
         for name, x in outputs.items():
             if name not in self.outputs:
                 size = len(self.new_indices) * x[:, 0].numel() * x.element_size()
-                limits.count("The result's size in bytes", size, 0, limits.RESULT_BYTES)
+                limits.result_size(size)
                 self.outputs[name] = x.new_empty(len(x), len(self._was_run), *x.shape[2:])
             self.outputs[name][:, waypoints] = x
         self._was_run[waypoints] = self._is_known[waypoints] = True

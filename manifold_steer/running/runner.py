@@ -149,7 +149,7 @@ class Runner:
                     continue
                 if name not in result:
                     size = total * x[0, 0].numel() * x.element_size()
-                    limits.count("The result's size in bytes", size, 0, limits.RESULT_BYTES)
+                    limits.result_size(size)
                     waypoints = interventions[piece.intervention].waypoints
                     shape = (len(self.items), waypoints, *x.shape[2:])
                     result[name] = torch.empty(shape, dtype=x.dtype, device="cpu")

@@ -29,9 +29,9 @@ from manifold_steer_adapters.language.layout import Tails
 from manifold_steer_adapters.language.prompts import Prompts, real_ids
 from manifold_steer_adapters.language.sites import Recording, writing
 from manifold_steer_adapters.language.spelling import token_texts
-from manifold_steer_adapters.language.ways import Ways, grouped, wants_side_effects
+from manifold_steer_adapters.language.ways import Ways, wants_side_effects
 from manifold_steer_adapters.language.writing import CausalLanguage
-from manifold_steer_adapters.stacking import in_input_order
+from manifold_steer_adapters.stacking import grouped, in_input_order
 
 
 class CausalLM(Adapter):

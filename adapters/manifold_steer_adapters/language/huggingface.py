@@ -14,7 +14,7 @@ from transformers import AutoTokenizer, DynamicCache, PretrainedConfig
 
 from manifold_steer.running.check import ShortcutFailed
 from manifold_steer_adapters import hooks
-from manifold_steer_adapters.blocks import parameter_names
+from manifold_steer_adapters.blocks import named_arguments, parameter_names
 from manifold_steer_adapters.language import architecture, flash
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.causal import CausalLM
@@ -207,8 +207,7 @@ class HuggingFace(Backend):
             given = vars(by_thread)
             if module is entries[0]:
                 given.clear()
-            arguments = dict(zip(parameter_names(type(module)), args, strict=False)) | kwargs
-            for name, value in arguments.items():
+            for name, value in named_arguments(module, args, kwargs).items():
                 if value is not None:
                     given.setdefault(name, value)
             if module is entries[-1]:

@@ -14,7 +14,7 @@ from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.cached import STYLES, CachedReplay, Style
 from manifold_steer_adapters.language.layout import tail_starts
 from manifold_steer_adapters.language.replay import MaskedReplay
-from manifold_steer_adapters.stacking import in_input_order
+from manifold_steer_adapters.stacking import grouped, in_input_order
 
 _MAX_QUERIES = 384  # attention among a row's copies is all masked out, yet grows with their square
 _SHORT_PREFIX = 4  # below this many tokens, a model may take another path through its code
@@ -112,14 +112,6 @@ class Ways:
     def _cost(self, tokens: int, tree: AnswerTree, *, is_tiled: bool) -> int:
         logit_cost = self.logit_cost // 3 if is_tiled else self.logit_cost
         return tokens * self.token_cost + len(tree.nodes) * logit_cost
-
-
-def grouped(keys: Sequence[Hashable]) -> list[list[int]]:
-    """The indices of equal keys, in the order in which each key first comes."""
-    groups: dict[Hashable, list[int]] = {}
-    for index, key in enumerate(keys):
-        groups.setdefault(key, []).append(index)
-    return list(groups.values())
 
 
 def wants_side_effects(readout: Readout) -> bool:

@@ -44,7 +44,7 @@ class RemoteRunner(Runner):
         self.adapter.tree(self.readout)  # bad answers are refused here, before any queue
         waypoint_bytes = _FLOAT_BYTES * len(self.items) * (len(self.readout.labels) + 2)
         returned = waypoint_bytes * sum(x.waypoints for x in interventions)
-        limits.count("The result's size in bytes", returned, 0, limits.RESULT_BYTES)
+        limits.result_size(returned)
         sent = sum(edit.points.nbytes for x in interventions for edit in x.edits)
         requests = math.ceil((sent + returned) / self.adapter.request_bytes)
 

@@ -55,7 +55,7 @@ def follow_in_parts(trip: Trip, path: Path) -> tuple[RouteInParts, Outputs]:
             for name, x in part.follow([route])[0].items():
                 if name not in outputs:
                     size = count * x[0].numel() * x.element_size()
-                    limits.count("The result's size in bytes", size, 0, limits.RESULT_BYTES)
+                    limits.result_size(size)
                     outputs[name] = x.new_empty(count, *x.shape[1:])
                 outputs[name][rows] = x
             bar.update(len(part.start))
