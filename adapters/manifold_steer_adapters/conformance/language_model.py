@@ -56,7 +56,15 @@ class LanguageSubject(Subject):
     call: Any = None
 
     def __post_init__(self):
-        self.call = lambda prompt: self.shares(self.next(self.ids(prompt)))
+        # Threads share the model here, and not the tokenizer, which switches settings as it works.
+        ids = {prompt: self.ids(prompt) for prompt in self.inputs}
+        self.call = lambda prompt: self.shares(self.next(ids.get(prompt) or self.ids(prompt)))
+        self._answer_tokens = [self._tokens_of(day) for day in self.concept.values]
+
+    def _tokens_of(self, day):
+        forms = (day, f" {day}", day.lower(), f" {day.lower()}")
+        spellings = [self.tokenizer.encode(x, add_special_tokens=False) for x in forms]
+        return [ids[0] for ids in spellings if len(ids) == 1]
 
     def site(self, h):
         return h[0, -1]
@@ -65,11 +73,7 @@ class LanguageSubject(Subject):
         return self.logits(torch.tensor([ids]))[0, -1].float().softmax(-1)
 
     def shares(self, distribution):
-        shares = []
-        for day in self.concept.values:
-            forms = (day, f" {day}", day.lower(), f" {day.lower()}")
-            spellings = [self.tokenizer.encode(x, add_special_tokens=False) for x in forms]
-            shares.append(sum(distribution[ids[0]] for ids in spellings if len(ids) == 1))
+        shares = [distribution[tokens].sum() for tokens in self._answer_tokens]
         return torch.stack([*shares, 1 - sum(shares)])
 
     def written_at(self, ids, layer, changes):

@@ -2,6 +2,7 @@
 
 import operator
 import re
+import threading
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,10 @@ from manifold_steer.running.adapter import Item
 from manifold_steer.running.site import WORD, Positions, Selection
 
 Tokens = tuple[int, ...]
+
+# A call turns off any padding or truncation that the user's last call left on. Before tokenizers
+# 0.23, that raises "Already borrowed" if another thread is encoding.
+_tokenising = threading.Lock()
 
 
 @dataclass
@@ -76,9 +81,11 @@ class Prompts:
         if not texts:
             return []
         start_text, doubled = self.tokenizer.bos_token, [self.tokenizer.bos_token_id] * 2
+        with _tokenising:
+            rows = self.tokenise(texts)
         return [
             tuple(ids[1:] if ids[:2] == doubled and not text.startswith(start_text * 2) else ids)
-            for text, ids in zip(texts, self.tokenise(texts), strict=True)
+            for text, ids in zip(texts, rows, strict=True)
         ]
 
     def spell(self, text: str) -> Tokens:
@@ -151,7 +158,8 @@ class Prompts:
 
     def plain_ids(self, text: str) -> Tokens:
         """The ids of a text, with no special token added."""
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        with _tokenising:
+            return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     @cached_property
     def _closing_tokens(self) -> int:
