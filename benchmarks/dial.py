@@ -25,7 +25,6 @@ SENTIMENT_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 FITTED_TEXTS = 1500
 REAL_TEXTS = 200  # at each value
 SAMPLES = 25  # for each of the 8 default prompts, so 200 at each value
-NEW_TOKENS = 18
 
 
 @cache
@@ -73,7 +72,6 @@ def report(title: str, name: str, dial: ms.Manifold, paths: list[str], judge: An
         paths=arguments.paths or paths,
         judge=judge,
         samples=SAMPLES,
-        generation={"max_new_tokens": NEW_TOKENS},
         seed=1,
     )
     levels = result.levels.to_string(index=False, float_format="{:.3f}".format)
@@ -100,8 +98,9 @@ def tuned_stars() -> None:
 
 def circle(name: str) -> None:
     concept = getattr(ms.concepts, name)()
-    dial = kept(name, lambda: ms.fit(model(GPT2), concept, fluency=1.4))
-    report(name, GPT2, dial, ["manifold", "linear"])
+    fitted = kept(name, lambda: ms.fit(model(GPT2), concept))
+    tuned = kept(f"tuned-{name}", lambda: ms.tune(model(GPT2), fitted, fluency=1.35))
+    report(name, GPT2, tuned, ["manifold", "linear"])
 
 
 def chat() -> None:
@@ -131,7 +130,7 @@ def speed() -> None:
 
     for rows in (1, 16):
         ids = torch.tensor([[464, 7541, 373]] * rows)  # "The hotel was"
-        options = {"min_new_tokens": 12, "max_new_tokens": 12, "pad_token_id": 0}
+        options = {"min_new_tokens": 40, "max_new_tokens": 40, "pad_token_id": 0}
 
         def unsteered(ids: torch.Tensor = ids, options: dict[str, int] = options) -> None:
             gpt2.generate(ids, attention_mask=torch.ones_like(ids), **options)

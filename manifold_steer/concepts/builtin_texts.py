@@ -37,7 +37,7 @@ def emotions() -> Concept:
 
 
 def seasons() -> Concept:
-    """The four seasons of a northern year, on a circle, with 24 model-written sentences for each.
+    """The four seasons of a northern year, on a circle, with 48 model-written sentences for each.
 
     Returns:
         A concept of texts whose values are spring, summer, autumn and winter.
@@ -47,7 +47,7 @@ def seasons() -> Concept:
     """
     texts, labels = _labelled(_SEASONS)
     values = list(_SEASONS)
-    return Concept.from_texts(texts, labels, values=values, domain="circle", name="seasons")
+    return Concept.from_texts(texts, labels, values, "circle", name="seasons", topical=True)
 
 
 def _labelled(blocks: dict[str, str]) -> tuple[list[str], list[str]]:
@@ -358,6 +358,30 @@ _SEASONS = {
         We ate the first spring greens beside a vase of daffodils.
         A robin sang in the blossoming hedge at dawn.
         The hills are covered in young grass and spring wildflowers.
+        Everything was fresh and green, with blossom on every tree.
+        It was a mild spring day, full of flowers and birdsong.
+        The weather is gentle, with light April rain and warm breezes.
+        The lawn was dotted with daisies, primroses and violets.
+        Outside, the spring flowers were just starting to bloom.
+        The walk home was lovely, past blooming gardens and budding hedges.
+        There were butterflies, bees and fresh petals everywhere.
+        The wedding was in the spring, under the cherry blossoms.
+        It felt like the first real day of spring.
+        The village was decorated with flowers for Easter Sunday.
+        The valley is green and full of blooming fruit trees.
+        I came in early spring, just as the tulips opened.
+        The yard was full of chicks, bunnies and new flowers.
+        The road was lined with blossoming almond trees.
+        The city looks its best in spring, when the gardens bloom.
+        We spent April planting flowers and watching them sprout.
+        The view was all pink blossom and fresh green meadows.
+        The season opens in March, with the first buds and bulbs.
+        School broke up for spring break, and the lilacs were out.
+        The campus was fragrant with hyacinths and spring rain.
+        Every window box is bursting with spring blooms.
+        It was the middle of May, and the meadows were in flower.
+        The swallows have returned, and the roses are in bud.
+        The morning was soft and dewy, and smelled of blossom.
     """,
     "summer": """
         The hot summer sun is blazing down on the palm trees.
@@ -384,6 +408,30 @@ _SEASONS = {
         We ate popsicles on the sand during our summer vacation.
         A lifeguard sat under a parasol in the glaring sunshine.
         The coast is covered in beach towels and tanned summer tourists.
+        Everything was hot and dry, with sun on every wall.
+        It was a hot summer day, full of sunshine and swimming.
+        The weather is sweltering, with fierce July heat and no breeze.
+        The lawn was scorched by weeks of heat and sun.
+        Outside, the summer sun was beating down on the sand.
+        The walk home was sweaty, past crowded pools and sunny beaches.
+        There were mosquitoes, sunbathers and ice cream trucks everywhere.
+        The wedding was in the summer, on a tropical beach.
+        It felt like the hottest day of the summer.
+        The village was packed with tourists for the Fourth of July.
+        The valley is hot and shimmering in the August sun.
+        I came in high summer, just as the heat peaked.
+        The yard was full of sprinklers, deck chairs and paddling pools.
+        The road was melting in the hundred-degree heat.
+        The city is an oven in summer, when everyone heads to the beach.
+        We spent July swimming, surfing and lying in the sun.
+        The view was all blue sea and hot white sand.
+        The season opens in June, with the first beach days and barbecues.
+        School broke up for the summer, and the pool was open.
+        The campus was humid, sticky and baking in the summer heat.
+        Every air conditioner is roaring against the heat.
+        It was the middle of August, and the beaches were packed.
+        The heat has returned, and the sea is warm as a bath.
+        The morning was already hot and sunny, and smelled of sunscreen.
     """,
     "autumn": """
         The red leaves of autumn are falling from the maple trees.
@@ -410,6 +458,30 @@ _SEASONS = {
         We drank spiced cider after picking apples in the fall.
         A scarecrow stood in the foggy pumpkin patch at dusk.
         The hills are covered in the rust and gold of fall foliage.
+        Everything was red and gold, with leaves falling from every tree.
+        It was a crisp autumn day, full of falling leaves and wood smoke.
+        The weather is cool, with October mist and gusts of leaves.
+        The lawn was littered with brown leaves, acorns and pine cones.
+        Outside, the autumn leaves were just starting to fall.
+        The walk home was golden, past pumpkins and piles of leaves.
+        There were pumpkins, hay bales and orange leaves everywhere.
+        The wedding was in the fall, under the red maples.
+        It felt like the first real day of autumn.
+        The village was decorated with pumpkins for Halloween.
+        The valley is orange and brown at harvest time.
+        I came in late autumn, just as the last leaves fell.
+        The yard was full of gourds, corn stalks and raked leaves.
+        The road was lined with yellow birches shedding their leaves.
+        The city looks its best in the fall, when the leaves turn.
+        We spent October picking apples and carving pumpkins.
+        The view was all autumn colors and harvested fields.
+        The season opens in September, with the grape and apple harvest.
+        School closed for Thanksgiving, and the trees were turning bare.
+        The campus was carpeted with rusty autumn leaves.
+        Every doorstep is heaped with pumpkins and fall leaves.
+        It was the middle of October, and the forest was red and orange.
+        The geese have flown south, and the oaks are turning brown.
+        The morning was crisp and misty, and smelled of fallen leaves.
     """,
     "winter": """
         The heavy snow of winter is piling up on the pine trees.
@@ -436,5 +508,29 @@ _SEASONS = {
         We drank hot cocoa by the fireplace on a cold winter night.
         A snowplow crawled along the frozen road in the sleet.
         The mountains are covered in ice and deep winter snow.
+        Everything was cold and white, with snow on every roof.
+        It was a freezing winter day, full of snow and ice.
+        The weather is bitterly cold, with January frost and icy winds.
+        The lawn was hidden under three feet of snow.
+        Outside, the winter snow was just starting to settle.
+        The walk home was freezing, past icy ponds and snowy hedges.
+        There were snowmen, skiers and sheets of ice everywhere.
+        The wedding was in the winter, at a snowy ski lodge.
+        It felt like the coldest day of the winter.
+        The village was decorated with lights for a white Christmas.
+        The valley is frozen and silent under the snow.
+        I came in deep winter, just as the blizzard hit.
+        The yard was full of sleds, skis and frozen puddles.
+        The road was closed by snow and black ice.
+        The city is freezing in winter, when the snow piles up.
+        We spent January skiing, skating and shoveling snow.
+        The view was all white snow and frozen lakes.
+        The season opens in December, with the first snow and ice.
+        School closed for a snow day, and the pipes were frozen.
+        The campus was cold, dark and covered in winter frost.
+        Every window is frosted over with ice.
+        It was the middle of February, and the snow was knee deep.
+        The cold has returned, and the river is frozen over.
+        The morning was icy and dark, and smelled of snow.
     """,
 }

@@ -211,6 +211,7 @@ class Concept:
         axes: Sequence[str] = (),
         bins: int | Sequence[int] | None = None,
         instructions: Mapping[Any, str] | None = None,
+        topical: bool = False,
     ) -> "Concept":
         """A concept that whole texts show, such as sentiment, formality or reading level.
 
@@ -232,6 +233,8 @@ class Concept:
             axes: a name for each axis of a plane.
             bins: for continuous ratings, how many on each axis. By default 3 to 10.
             instructions: the words that ask a model for each value.
+            topical: whether the values are things to write about, such as seasons, and not ways
+                to write. `tune` then also leads a text towards the subject that they share.
 
         Returns:
             A concept whose `kind` is "texts".
@@ -270,6 +273,7 @@ class Concept:
             name=name,
             axes=axes,
             bins=bins,
+            about={"topical": bool(topical)},
             kind="texts",
             instructions=instructions,
         )

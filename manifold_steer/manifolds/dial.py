@@ -18,6 +18,7 @@ class Dial:
         chat: whether a prompt is by default a user's message, and not a text to continue.
         examples: some of the fitted texts, from which `tune` and the default judge learn.
         instructions: the words that ask for each value, where the concept has any.
+        topical: whether the values are things to write about, and not ways to write.
     """
 
     offsets: Tensor
@@ -25,6 +26,7 @@ class Dial:
     chat: bool
     examples: tuple[Example, ...]
     instructions: dict[Value, str]
+    topical: bool
 
     def to_document(self) -> dict[str, Any]:
         """Its part of a saved manifold. The keys are the format."""
@@ -34,6 +36,7 @@ class Dial:
             "chat": self.chat,
             "examples": [{"input": text, "value": value} for text, value in self.examples],
             "instructions": self.instructions,
+            "topical": self.topical,
         }
 
     @classmethod
@@ -44,4 +47,5 @@ class Dial:
             chat=document["chat"],
             examples=tuple((x["input"], x["value"]) for x in document["examples"]),
             instructions=document["instructions"],
+            topical=document["topical"],
         )

@@ -2,8 +2,10 @@
 
 import copy
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -106,32 +108,60 @@ class Fitting:
         sites = self.sites(layers)
         return self.solve(self.collect(sites, range(len(self.items))), sites)
 
-    def collect(self, sites: Sequence[Site], rows: Sequence[int]) -> Statistics:
-        """Run some of the examples once."""
-        job = [self.items[row].data for row in rows], self.nodes[list(rows)], list(sites)
-        share = Share(self.adapter, *job)
-        rows = list(rows[share.of(len(rows))])
-        total = None
-        if rows:
-            items = [self.items[row] for row in rows]
-            answers = self.task.first_answers(self.nodes[rows])
-            with progress(len(rows), "capturing") as bar:
-                for batch in capture_batches(self.adapter, items, sites, self.readout, answers):
-                    batch = replace(batch, rows=[rows[index] for index in batch.rows])
-                    total = self._add(total, batch, sites)
-                    bar.update(len(batch.rows))
-        first, *others = (part for part in share.gather(total) if part)
-        return sum(others, start=first)
+    def collect(
+        self, sites: Sequence[Site], rows: Sequence[int], keep: Collection[int] = ()
+    ) -> Statistics:
+        """Run some of the examples once. Those in `keep` have their own activations kept too."""
+        return self.collect_each(sites, [rows], keep)[0]
 
-    def _add(self, total: Statistics | None, batch: Captured, sites: Sequence[Site]) -> Statistics:
+    def collect_each(
+        self, sites: Sequence[Site], sets: Sequence[Sequence[int]], keep: Collection[int] = ()
+    ) -> list[Statistics]:
+        """As `collect`, for several sets of examples that run together."""
+        set_of = {row: number for number, rows in enumerate(sets) for row in rows}
+        rows = list(set_of)
+        job = [self.items[row].data for row in rows], self.nodes[rows], list(sites)
+        share = Share(self.adapter, *job)
+        rows = rows[share.of(len(rows))]
+        totals: dict[int, Statistics] = {}
+        with progress(len(rows), "capturing") as bar:
+            for batch in self.batches(sites, rows) if rows else ():
+                batch = replace(batch, rows=[rows[index] for index in batch.rows])
+                for number in {set_of[row] for row in batch.rows}:
+                    own = batch.part([set_of[row] == number for row in batch.rows])
+                    totals[number] = self._add(totals.get(number), own, sites, keep)
+                bar.update(len(batch.rows))
+        by_process = share.gather(totals)
+        return [
+            reduce(operator.add, (own[number] for own in by_process if number in own))
+            for number in range(len(sets))
+        ]
+
+    def batches(self, sites: Sequence[Site], rows: list[int]) -> Iterator[Captured]:
+        """The activations and outputs of some examples. A batch's rows are indices into `rows`."""
+        items = [self.items[row] for row in rows]
+        answers = self.task.first_answers(self.nodes[rows])
+        return capture_batches(self.adapter, items, sites, self.readout, answers)
+
+    def _add(
+        self,
+        total: Statistics | None,
+        batch: Captured,
+        sites: Sequence[Site],
+        keep: Collection[int],
+    ) -> Statistics:
         activations = {}
         for site, points in zip(sites, batch.activations, strict=True):
             what = f"activations at layer {site.layer}"
             activations[site] = self._finite(points, batch.rows, what)
         behavior = self._finite(batch.outputs["behavior"], batch.rows, "outputs")
-        size, row = min((self.items[row].size, row) for row in batch.rows)
-        index = batch.rows.index(row)
-        sample = Sample(size, row, {site: x[index].float() for site, x in activations.items()})
+
+        def own_activations(row: int) -> dict[Site, Tensor]:
+            index = batch.rows.index(row)
+            return {site: x[index].float() for site, x in activations.items()}
+
+        size, shortest = min((self.items[row].size, row) for row in batch.rows)
+        sample = Sample(size, shortest, own_activations(shortest))
 
         nodes = self.nodes[batch.rows]
         members = self.design.members(batch.rows)
@@ -140,6 +170,7 @@ class Fitting:
         total.add(nodes, activations, behavior, members)
         total.tally += self.task.tally(batch.outputs, self.space, nodes, self.readout)
         total.sample = total.sample.or_shorter(sample)
+        total.kept |= {row: own_activations(row) for row in batch.rows if row in keep}
         return total
 
     def _finite(self, values: Tensor, rows: list[int], what: str) -> Tensor:

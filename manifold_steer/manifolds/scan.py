@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
-import torch
 from torch import Tensor
 
 from manifold_steer.concepts.concept import Concept
@@ -21,7 +20,7 @@ from manifold_steer.manifolds.position_scores import on_track, skill
 from manifold_steer.manifolds.writes import Destination
 from manifold_steer.progress import progress
 from manifold_steer.results import Result
-from manifold_steer.running.adapter import Item, Model
+from manifold_steer.running.adapter import Model
 from manifold_steer.running.capturing import capture
 from manifold_steer.running.registry import wrap
 from manifold_steer.running.runner import Runner
@@ -202,19 +201,17 @@ def scan_layers(
     if is_sampled := share < 1:
         fitted_rows = _sampled(fitting, fitted_rows, share, seed)
         spare_rows = _sampled(fitting, spare_rows, share, seed)
-    statistics = fitting.collect(sites, fitted_rows)
-    all_statistics = statistics + fitting.collect(sites, spare_rows) if spare_rows else statistics
-    if needs_task and (shortfall := fitting.record(all_statistics).shortfall):
-        raise ValueError(f"{shortfall} So no layer was chosen. To fit at one anyway, pass layer=.")
-
     candidates = spare_rows or fitted_rows  # there may be too few examples to spare any
     groups = [fitting.concept.groups[row] for row in candidates]
     rows = [candidates[index] for index in sample_across_groups(groups, _LOCATED_EXAMPLES, seed)]
-    items = [fitting.items[row] for row in rows]
-    answers = fitting.task.first_answers(fitting.nodes[rows])
-    by_site = dict(zip(sites, capture(adapter, items, sites, answers=answers)[0], strict=True))
+    sets = [fitted_rows, spare_rows] if spare_rows else [fitted_rows]
+    statistics, *spare = fitting.collect_each(sites, sets, keep=rows)
+    all_statistics = sum(spare, start=statistics)
+    if needs_task and (shortfall := fitting.record(all_statistics).shortfall):
+        raise ValueError(f"{shortfall} So no layer was chosen. To fit at one anyway, pass layer=.")
 
-    scores = {}
+    items = [fitting.items[row] for row in rows[:_STEERED_EXAMPLES]]
+    scores, steered = {}, adapter.for_layer_by_layer()
     with progress(len(layers), "scanning") as bar:
         for layer in layers:
             try:
@@ -222,10 +219,11 @@ def scan_layers(
             except NoVariance:
                 scores[layer] = _Scores()
             else:
-                activations = torch.cat([by_site[site] for site in manifold.sites], dim=1)
+                activations = all_statistics.activations_of(rows, manifold.sites)
                 truth = manifold.space.coordinates[fitting.nodes[rows]]
                 readability = skill(manifold.space, manifold.coordinates_of(activations), truth)
-                scores[layer] = _Scores(readability, *_steered(fitting, manifold, items, seed))
+                runner = Runner.of(steered, items, manifold.sites, fitting.readout)
+                scores[layer] = _Scores(readability, *_steered(runner, manifold, seed))
             bar.update()
 
     table = pd.DataFrame(list(scores.values()), index=pd.Index(scores, name="layer"))
@@ -234,7 +232,7 @@ def scan_layers(
     chosen = next(layer for layer in layers if scores[layer].steerability >= best - _AS_GOOD)
     chosen_sites = fitting.sites([chosen])
     if is_sampled:
-        del statistics, all_statistics
+        del statistics, spare, all_statistics
         all_statistics = fitting.collect(chosen_sites, range(len(fitting.items)))
     try:
         fitted = fitting.solve(all_statistics, chosen_sites)
@@ -273,15 +271,12 @@ def _sampled(fitting: Fitting, rows: list[int], share: float, seed: int) -> list
     return sorted(rows[index] for index in sample_across_groups(nodes, count, seed))
 
 
-def _steered(
-    fitting: Fitting, manifold: Manifold, items: Sequence[Item], seed: int
-) -> tuple[float, float]:
+def _steered(runner: Runner, manifold: Manifold, seed: int) -> tuple[float, float]:
     """How well outputs follow a write of the manifold, and the share of them that are on track."""
     space, parts = manifold.space, manifold.parts()
     targets = manifold.spline.clamp(_some_values(manifold, seed))
     destination = Destination(manifold.spline(targets)[None], targets[None])
     intervention = writes.intervention(parts, writes.chosen_write(None, parts), destination)
-    runner = Runner.of(fitting.adapter, items[:_STEERED_EXAMPLES], manifold.sites, fitting.readout)
     (outputs,) = runner.run([intervention], drop=["outputs"])
     reached = manifold.expressed(outputs)
     return skill(space, reached, targets), float(on_track(space, reached, targets).mean())

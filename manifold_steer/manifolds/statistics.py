@@ -1,7 +1,7 @@
 """All that a fit keeps of its examples. Its size does not depend on how many they are."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -80,6 +80,7 @@ class Statistics:
     scatters: dict[Site, Scatter]
     tally: Tally
     sample: Sample
+    kept: dict[int, dict[Site, Tensor]] = field(default_factory=dict)  # a few examples, by row
 
     @classmethod
     def empty(
@@ -115,4 +116,9 @@ class Statistics:
             scatters={site: x + other.scatters[site] for site, x in self.scatters.items()},
             tally=self.tally + other.tally,
             sample=self.sample.or_shorter(other.sample),
+            kept=self.kept | other.kept,
         )
+
+    def activations_of(self, rows: Sequence[int], sites: Sequence[Site]) -> Tensor:
+        """Of examples that were kept: `[example, width]`, with the sites side by side."""
+        return torch.stack([torch.cat([self.kept[row][site] for site in sites]) for row in rows])

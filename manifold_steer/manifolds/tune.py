@@ -69,7 +69,7 @@ def tune(
         penalties: on the squared move from the fitted spline. They are tried from the largest
             down, for as long as that helps.
         steps: of Adam, for each penalty. By default 50, and one pass over a concept of texts.
-        fluency: for a manifold of texts, as in `fit`. By default 1.2.
+        fluency: for a manifold of texts, as in `fit`. By default 1.25.
         seed: chooses the batches and the places that they are steered to.
 
     Returns:

@@ -42,6 +42,15 @@ class Captured:
     outputs: Outputs  # [input, ...]; empty if there was no readout
     took_shortcut: bool = False  # if so, the core checks it against `Adapter.run`
 
+    def part(self, is_chosen: list[bool]) -> "Captured":
+        """What some of the inputs gave."""
+        indices = [index for index, chosen in enumerate(is_chosen) if chosen]
+        return Captured(
+            [self.rows[index] for index in indices],
+            [x[indices] for x in self.activations],
+            {name: x[indices] for name, x in self.outputs.items()},
+        )
+
 
 @dataclass(frozen=True)
 class Replay:
@@ -180,6 +189,10 @@ class Adapter(ABC):
 
     def for_features(self) -> "Adapter":
         """This model, set up to describe its inputs and not to predict from them."""
+        return self
+
+    def for_layer_by_layer(self) -> "Adapter":
+        """This model, for a caller who replays the same items at one layer after another."""
         return self
 
     def text(self, item: Item) -> str | None:

@@ -74,7 +74,10 @@ class Language(ABC):
 
     @abstractmethod
     def drift(self, items: Sequence[Item], interventions: Sequence[Intervention]) -> Drift:
-        """The mean effect of each intervention, made at every token of the same texts."""
+        """The mean effect of each intervention, made at every token of the same texts.
+
+        Gradients reach the edits.
+        """
 
     @abstractmethod
     def cost(self, size: int, *, gradients: bool = False) -> int:

@@ -71,20 +71,63 @@ def test_a_chat_is_read_over_its_reply_and_prompted_with_its_template(tiny):
     assert text == hooked(tiny, dial.offsets(2), "When?")
 
 
-def test_the_budget_is_what_a_plain_hook_spends(tiny, levels):
-    sizing = Sizing(tiny, levels.parts(), chat=False)
-    offset = sizing.within_budget(levels.dial.offsets[:1], fluency=1.2)[0].float()
+def costs(tiny, sizing, offset):
+    """The divergence and the surprise of one offset, under a plain hook."""
     divergences, surprises = [], []
     for item in sizing._contexts:
         ids, scored = torch.tensor([item.data]), slice(item.start - 1, -1)
         with torch.no_grad():
             plain = tiny.model(ids).logits[0, scored].log_softmax(-1)
-            with adding(tiny.model.transformer.h, dict(enumerate(offset.chunk(2)))):
+            with adding(tiny.model.transformer.h, dict(enumerate(offset.float().chunk(2)))):
                 steered = tiny.model(ids).logits[0, scored].log_softmax(-1)
         divergences.append((steered.exp() * (steered - plain)).sum(-1))
         surprises.append(((plain.exp() - steered.exp()) * plain).sum(-1))
-    spent = max(torch.cat(surprises).mean(), torch.cat(divergences).mean() / 1.3)
-    assert spent == pytest.approx(math.log(1.2), rel=0.05)
+    return float(torch.cat(divergences).mean()), float(torch.cat(surprises).mean())
+
+
+def test_the_budget_is_what_a_plain_hook_spends(tiny, levels):
+    sizing = Sizing(tiny, levels.parts(), chat=False)
+    (offset,) = sizing.within_budget(levels.dial.offsets[:1], fluency=1.2)
+    divergence, surprise = costs(tiny, sizing, offset)
+    assert max(surprise, divergence / 1.3) == pytest.approx(math.log(1.2), rel=0.05)
+
+
+def test_sharpening_spends_the_budget_on_divergence_and_not_on_entropy(tiny, levels):
+    sizing = Sizing(tiny, levels.parts(), chat=False)
+    both_ways = torch.cat([levels.dial.offsets, -levels.dial.offsets])
+
+    def most_entropy(offsets):
+        return max(surprise - kl for kl, surprise in (costs(tiny, sizing, x) for x in offsets))
+
+    before = most_entropy(sizing.within_budget(both_ways, 1.2))
+    assert before > 0.01
+    assert most_entropy(sizing.sharpened(both_ways, torch.ones(64), 1.2)) < before / 4
+
+
+def test_every_value_of_a_circle_gets_the_whole_budget(tiny):
+    """None is weakened because the unsteered model happens to read as that value."""
+    ring = ms.fit(tiny, dials.ring(), layer=[0, 1], fluency=1.2)
+    sizing = Sizing(tiny, ring.parts(), chat=False)
+    for offset in ring.dial.offsets:
+        divergence, surprise = costs(tiny, sizing, offset)
+        assert max(surprise, divergence / 1.3) == pytest.approx(math.log(1.2), rel=0.1)
+
+
+def test_only_a_topical_dial_is_tuned_towards_its_shared_subject(tiny, tmp_path):
+    def loss_of_other_values_texts(topical):
+        concept = dials.ring(topical=topical)
+        fitted = ms.fit(tiny, concept, layer=[0, 1])
+        tuned = ms.tune(tiny, ms.load(fitted.save(tmp_path / "ring.safetensors")))
+        losses = []
+        for to in concept.values:
+            for text, value in concept.held_out:
+                ids = torch.tensor([tiny.tokenizer.encode(text)])
+                if value != to:
+                    with adding(tiny.model.transformer.h, tuned.offsets(to)), torch.no_grad():
+                        losses.append(tiny.model(ids, labels=ids).loss)
+        return torch.stack(losses).mean()
+
+    assert loss_of_other_values_texts(True) < loss_of_other_values_texts(False) - 0.01
 
 
 def test_calibration_brings_each_value_to_the_reading_of_its_real_texts(tiny, levels, monkeypatch):
@@ -99,7 +142,7 @@ def test_calibration_brings_each_value_to_the_reading_of_its_real_texts(tiny, le
     reader = Reader(torch.zeros(1), torch.zeros(1), real)
     sized = sizing.calibrated(offsets, places, reader, fluency=2, samples=2)
     # The lowest is weakened, the middle offsets the lean, and the highest is held to the budget.
-    assert (sized[:, 0] - 0.1).tolist() == pytest.approx([1.3 * -0.5, 0.0, 1 - 0.1])
+    assert (sized[:, 0] - 0.1).tolist() == pytest.approx([1.5 * -0.5, 0.0, 1 - 0.1])
 
 
 def test_the_readers_level_of_real_texts_is_left_out_regression():

@@ -149,11 +149,11 @@ class CausalLanguage(Language):
             totals = totals.index_copy(0, torch.tensor(rows), sums)
         return totals
 
-    @torch.no_grad()
     def drift(self, items: Sequence[Item], interventions: Sequence[Intervention]) -> Drift:
         def work(rows: list[int]) -> Tensor:
             chosen = [items[row] for row in rows]
-            unsteered = self._log_probs(chosen, Intervention())[0].clamp_min(-1e4)
+            with torch.no_grad():
+                unsteered = self._log_probs(chosen, Intervention())[0].clamp_min(-1e4)
             natural = (unsteered.exp() * unsteered).sum()
             sums = []
             for intervention in interventions:

@@ -72,7 +72,8 @@ def _log_likelihoods(
 def _drift(
     model: Any, plan: jobs.Plan, items: list[Item], interventions: list[Intervention]
 ) -> tuple[Tensor, Tensor]:
-    drift = CausalLanguage(jobs.relayed(model, plan)).drift(items, interventions)
+    with torch.no_grad():
+        drift = CausalLanguage(jobs.relayed(model, plan)).drift(items, interventions)
     return drift.divergence, drift.surprise
 
 

@@ -1,6 +1,6 @@
 """Fitting a concept of texts: the usual manifold of their mean activations, and then its dial."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,8 @@ from manifold_steer.manifolds.fitting import FitOptions, Fitting
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer.manifolds.statistics import Statistics
 from manifold_steer.manifolds.task import Task
-from manifold_steer.progress import progress
 from manifold_steer.running import scope
-from manifold_steer.running.adapter import Adapter, Item
+from manifold_steer.running.adapter import Adapter, Captured, Item
 from manifold_steer.running.capturing import capture, capture_batches
 from manifold_steer.running.readout import Readout
 from manifold_steer.running.site import Layer, Site
@@ -56,9 +55,11 @@ def fit_dial(
     sites = fitting.sites(_band(adapter) if layers is None else adapter.checked_layers(layers))
 
     kept = fitting.balanced_rows(_KEPT_TEXTS)
-    statistics, activations = fitting.collect_keeping(sites, kept[:_READER_TEXTS])
+    read = kept[:_READER_TEXTS]
+    statistics = fitting.collect(sites, range(len(fitting.items)), keep=set(read))
+    activations = {site: statistics.activations_of(read, [site]) for site in sites}
     if layers is None:
-        sites = _separating(sites, activations, fitting.nodes[kept[:_READER_TEXTS]])
+        sites = _separating(sites, activations, fitting.nodes[read])
     manifold = fitting.solve(statistics, sites)
     dial = Dial(
         offsets=fitting.offsets(manifold, statistics),
@@ -66,6 +67,7 @@ def fit_dial(
         chat=chat,
         examples=tuple(fitting.concept.examples[row] for row in kept),
         instructions=dict(concept.instructions),
+        topical=concept.about.get("topical", False),
     )
     manifold = replace(manifold, dial=dial)
     offsets = calibrate(
@@ -85,12 +87,16 @@ def calibrate(
     *,
     fluency: float,
     activations: Sequence[Tensor] | None = None,
+    most_samples: int = _MOST_SAMPLES,
 ) -> Tensor:
     """Offsets `[knot, width]` at their right strengths.
 
     `activations` are those of the dial's first examples at each site, if they are at hand.
     """
     assert manifold.dial is not None
+    if manifold.space.categorical or "line" not in manifold.space.domain.kinds:
+        # No other value lies beyond one of these, so none can be overshot.
+        return sizing.within_budget(offsets.double(), fluency)
     examples = manifold.dial.examples[:_READER_TEXTS]
     if activations is None:
         items = sizing.language.encode_texts([text for text, _ in examples])
@@ -100,7 +106,9 @@ def calibrate(
     features = torch.cat(list(activations), dim=1).float()
     reader = Reader.fit(features, knots_of(examples, manifold), places)
     # The real texts' own level is no more exact than their number allows.
-    samples = min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, len(examples) // (3 * len(places))))
+    samples = min(
+        most_samples, max(_FEWEST_SAMPLES, len(manifold.dial.examples) // (3 * len(places)))
+    )
     return sizing.calibrated(offsets.double(), places, reader, fluency=fluency, samples=samples)
 
 
@@ -141,24 +149,10 @@ class _TextFitting(Fitting):
             turns[members] = torch.arange(int(members.sum()))
         return shuffled[turns.argsort(stable=True)][:most].tolist()
 
-    def collect_keeping(
-        self, sites: Sequence[Site], kept: Sequence[int]
-    ) -> tuple[Statistics, dict[Site, Tensor]]:
-        """Run every example once. The activations `[text, width]` of those `kept` come back too."""
-        total: Statistics | None = None
-        wanted, by_row = set(kept), {}
-        with progress(len(self.items), "capturing") as bar:
-            for batch in capture_batches(self.adapter, self.items, sites):
-                labels = torch.nn.functional.one_hot(self.nodes[batch.rows], len(self.space.values))
-                total = self._add(total, replace(batch, outputs={"behavior": labels}), sites)
-                stacked = torch.stack([x.cpu().float() for x in batch.activations], dim=1)
-                for row, activations in zip(batch.rows, stacked, strict=True):
-                    if row in wanted:
-                        by_row[row] = activations.clone()
-                bar.update(len(batch.rows))
-        assert total is not None
-        by_site = torch.stack([by_row[row] for row in kept], dim=1)
-        return total, dict(zip(sites, by_site, strict=True))
+    def batches(self, sites: Sequence[Site], rows: list[int]) -> Iterator[Captured]:
+        labels = torch.nn.functional.one_hot(self.nodes[rows], len(self.space.values))
+        for batch in capture_batches(self.adapter, [self.items[row] for row in rows], sites):
+            yield replace(batch, outputs={"behavior": labels[batch.rows]})
 
     def offsets(self, manifold: Manifold, statistics: Statistics) -> Tensor:
         """The centred centroids, smoothed as the manifold's own spline is."""

@@ -21,6 +21,7 @@ from manifold_steer.running.language import SAMPLING, followed_by
 _SAMPLE_TOKENS = 20
 _CONTEXTS = 16  # unsteered samples on which the cost in fluency is measured
 _MAX_ROUNDS = 6
+_SHARPENING_ROUNDS = 2
 _TOLERANCE = 0.1  # of the budget's logarithm
 _FIRST_TOTAL_STRENGTH = 6.0  # summed over the layers, which is about right for most concepts
 
@@ -29,7 +30,7 @@ _DIVERGENCE_ALLOWANCE = 1.3
 
 # The reader and the offsets come from the same activations, so steered text reads as further out
 # than an outside judge finds it: by about this factor, for sentiment on GPT-2.
-_FLATTERY = 1.3
+_FLATTERY = 1.5
 
 # As shares of the strength that would spend the whole budget.
 _WEAKEST = 0.2
@@ -70,7 +71,7 @@ class Sizing:
             if not len(unsettled):
                 break
             trials = [adding(parts, strengths[row] * offsets[row, None]) for row in unsettled]
-            with scope.fresh():
+            with scope.fresh(), torch.no_grad():
                 drift = self.language.drift(self._contexts, trials)
             cost = torch.maximum(drift.surprise, drift.divergence / _DIVERGENCE_ALLOWANCE)
             spent = cost.nan_to_num(math.inf).to(strengths) / math.log(fluency)
@@ -78,6 +79,29 @@ class Sizing:
             strengths[unsettled] *= spent.clamp(1 / 16, 64).rsqrt()
             unsettled = unsettled[(spent - 1).abs() > _TOLERANCE]
         return strengths[:, None] * offsets
+
+    def sharpened(self, offsets: Tensor, units: Tensor, fluency: float) -> Tensor:
+        """Offsets within the budget that do not make the model less sure of its next token.
+
+        A rise in entropy spends the budget and says nothing of the concept. So each round takes
+        the shortest step that would undo it, with lengths measured in `units`, `[width]`.
+        """
+        offsets = self.within_budget(offsets, fluency)
+        for _ in range(_SHARPENING_ROUNDS):
+            steps = torch.stack([self._undoing_entropy(offset, units) for offset in offsets])
+            offsets = self.within_budget(offsets + steps, fluency, is_near=True)
+        return offsets
+
+    def _undoing_entropy(self, offset: Tensor, units: Tensor) -> Tensor:
+        offset = offset.clone().requires_grad_()
+        with scope.fresh(), torch.enable_grad():
+            drift = self.language.drift(self._contexts, [adding(self.parts, offset[None])])
+            rise = (drift.surprise - drift.divergence)[0]
+            (gradient,) = torch.autograd.grad(rise, offset)
+        direction = units.square() * gradient
+        return (-rise.detach().clamp_min(0) * direction / (direction @ gradient)).nan_to_num(
+            0, 0, 0
+        )
 
     def calibrated(
         self, offsets: Tensor, places: Tensor, reader: Reader, *, fluency: float, samples: int
@@ -147,7 +171,4 @@ def _ceilings(places: Tensor) -> Tensor:
     """
     centre = (places.amin(dim=0) + places.amax(dim=0)) / 2
     reach = ((places - centre) / (places.amax(dim=0) - centre)).abs().amax(dim=1)
-    is_round = (places - places.mean(dim=0)).norm(dim=1).std() < 1e-6 * places.std()
-    if is_round:  # A circle and a set of categories have no inner values.
-        return torch.ones_like(reach)
     return reach.pow(0.25).clamp(_STRONGEST_IN_THE_MIDDLE, 1)

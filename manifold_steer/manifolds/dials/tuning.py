@@ -19,15 +19,17 @@ from manifold_steer.running import scope
 from manifold_steer.running.adapter import Item
 from manifold_steer.running.batches import in_batches
 
-TUNED_FLUENCY = 1.2
+TUNED_FLUENCY = 1.25
 
 _BATCH_SIZE = 24
 _FEWEST_STEPS = 20
 _LEARNING_RATE = 0.02  # Adam's first step, in units of a layer's spread along one axis
 _SHARED_SPEEDUP = 3  # The shared offset has furthest to go, and must get there first.
 _FIRST_TOTAL_STRENGTH = 4.0  # summed over the layers
+_TOPICAL_SHARE = 0.5  # of the shared offset
 _VALIDATION_SHARE = 0.1
 _MAX_VALIDATION_TEXTS = 100
+_MOST_SAMPLES = 128  # at each value, to check its level
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,10 @@ def tune_dial(
         losses = [_loss(binding, validation, shared + offsets) for offsets in (before, after)]
     sizing = Sizing(adapter, binding.parts, manifold.dial.chat, seed)
     better = after if losses[1] < losses[0] else before
-    offsets = calibrate(manifold, sizing, better, fluency=fluency)
+    if manifold.dial.topical:
+        better = better + _TOPICAL_SHARE * shared
+    sharpened = sizing.sharpened(better.double(), _units(manifold).double(), fluency)
+    offsets = calibrate(manifold, sizing, sharpened, fluency=fluency, most_samples=_MOST_SAMPLES)
     return replace(
         manifold,
         dial=replace(manifold.dial, offsets=offsets, fluency=fluency),
@@ -86,15 +91,13 @@ def _descend(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A shared offset `[width]`, and each value's `[knot, width]` before and after the descent.
 
-    The shared one takes up what all of the texts have in common, such as their subject. It is
-    never written, so the dial does not drag a text towards that subject.
+    The shared one takes up what all of the texts have in common, such as their subject. Only a
+    topical dial writes any of it, so another does not drag a text towards that subject.
     """
     manifold, language = binding.manifold, binding.adapter.language()
     start = centred_centroids(manifold).float() * _FIRST_TOTAL_STRENGTH / len(binding.parts)
     modes = _smooth_modes(manifold).float()
-    units = torch.cat(
-        [(x.variances.sum() / len(x.mean)).sqrt().expand(len(x.mean)) for x in manifold.subspaces]
-    ).float()
+    units = _units(manifold)
     changes = torch.zeros(modes.shape[1], len(units), requires_grad=True)
     shared = torch.zeros(len(units), requires_grad=True)
     optimiser = torch.optim.Adam(
@@ -127,6 +130,14 @@ def _descend(
     if not tuned.isfinite().all():
         raise ValueError("Tuning met NaN or infinite gradients. Try the model in float32.")
     return (units * shared).detach(), start, tuned
+
+
+def _units(manifold: Manifold) -> Tensor:
+    """`[width]`: the spread of each layer's activations along one axis."""
+    spreads = [
+        (x.variances.sum() / len(x.mean)).sqrt().expand(len(x.mean)) for x in manifold.subspaces
+    ]
+    return torch.cat(spreads).float()
 
 
 def _smooth_modes(manifold: Manifold) -> Tensor:
