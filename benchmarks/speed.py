@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
+from unittest.mock import patch
 
 import hook_loop
 import torch
@@ -23,10 +24,11 @@ import manifold_steer as ms
 from manifold_steer.geometry import geodesic
 from manifold_steer.manifolds import writes
 from manifold_steer.manifolds.binding import bind
-from manifold_steer.running import records
+from manifold_steer.running import interpolation, records
 
 Row = tuple[str, str, float, float]  # what, the baseline's name, its seconds, ours
 HOOK = "batched hook"
+PRODUCTS = "the bare matrix products of every waypoint"
 clock = time.perf_counter
 
 _OPENINGS = (
@@ -80,6 +82,24 @@ def without_replay(model: Any) -> Any:
     return adapter
 
 
+def on_the_hook(call: Callable[[Any], Any], model: Any) -> float:
+    """Seconds for a call of ours with no replay, and with every distinct waypoint run."""
+    with patch.object(interpolation, "_is_suited", lambda adapter: False):
+        return timed(partial(call, without_replay(model)))
+
+
+@cache
+def products_time() -> float:
+    """Seconds for the bare matrix products of one waypoint of GPT-2, from layer 9."""
+    model = hugging_face()
+    weights = [p for block in model.transformer.h[10:] for p in block.parameters() if p.ndim == 2]
+    operands = [(torch.randn(400, len(w)), w) for w in weights]
+    # In tiles, which is the head's fastest form on a CPU.
+    operands += [(operands[0][0], w.T) for w in model.lm_head.weight.split(512)]
+    with torch.no_grad():
+        return timed(lambda: [(x @ w).shape for x, w in operands], 5) / 400
+
+
 def hook_time(model: Any, manifold: ms.Manifold, prompts: list[str], waypoints: int) -> float:
     """Seconds for each prompt and waypoint."""
     ids = ms.wrap(model).tokens(prompts)  # type: ignore[attr-defined]
@@ -113,12 +133,9 @@ def steering(
         cold(held, lambda: str(ms.compare(held, manifold, PROMPTS, pairs=20, paths=two))),
     )
     if whole:
-        yield (
-            f"{label}: default compare",
-            HOOK,
-            each * 16 * 50 * 21 * 6,
-            cold(held, lambda: str(ms.compare(held, manifold, PROMPTS))),
-        )
+        ours = cold(held, lambda: str(ms.compare(held, manifold, PROMPTS)))
+        yield f"{label}: default compare", HOOK, each * 16 * 50 * 21 * 6, ours
+        yield "the same", PRODUCTS, products_time() * 16 * 50 * 21 * 6, ours
 
 
 def gpt2() -> Iterator[Row]:
@@ -152,39 +169,52 @@ def sizes() -> Iterator[Row]:
     each = hook_time(model, manifold, PROMPTS, 25)
     ours = cold(model, lambda: ms.compare(model, manifold, PROMPTS, pairs=20, paths="linear"))
     yield "20 pairs, chord alone", HOOK, each * 16 * 50 * 20, ours
-
-    weights = [p for block in model.transformer.h[10:] for p in block.parameters() if p.ndim == 2]
-    operands = [(torch.randn(400, len(w)), w) for w in weights]
-    # In tiles, which is the head's fastest form on a CPU.
-    operands += [(operands[0][0], w.T) for w in model.lm_head.weight.split(512)]
-    with torch.no_grad():
-        products = timed(lambda: [(x @ w).shape for x, w in operands], 5) / 400
-    yield "the same", "its bare matrix products", products * 16 * (48 * 20 + 12), ours
-    for count in (10, 500):
-        baseline = hook_time(model, manifold, PROMPTS[:1], min(count, 150)) * count
-        call = partial(ms.steer, model, manifold, PROMPTS[:1], 0, 5, waypoints=count)
-        yield f"one steer, 1 prompt × {count} waypoints", HOOK, baseline, cold(model, call, 2)
+    yield "the same", PRODUCTS, products_time() * 16 * 50 * 20, ours
+    baseline = hook_time(model, manifold, PROMPTS[:1], 150) * 500
+    call = partial(ms.steer, model, manifold, PROMPTS[:1], 0, 5, waypoints=500)
+    yield "one steer, 1 prompt × 500 waypoints", HOOK, baseline, cold(model, call, 2)
 
 
-def other_sites() -> Iterator[Row]:
+def one_prompt() -> Iterator[Row]:
+    """As in a notebook: 24 calls in a row, each with a longer prompt. The checks are counted."""
+    model, manifold = hugging_face(), months()
+    words = " and ".join(_ENDINGS).split()
+    prompts = [" ".join(words[:count]) for count in range(5, 29)]
+
+    def one_by_one(waypoints: int) -> None:
+        for prompt in prompts:
+            ms.steer(model, manifold, [prompt], 0, 5, waypoints=waypoints)
+
+    for count in (10, 2):
+        baseline = sum(hook_time(model, manifold, [prompt], count) * count for prompt in prompts)
+        ours = cold(model, partial(one_by_one, count))
+        yield f"one prompt, a new length each time, {count} waypoints", HOOK, baseline, ours
+
+
+def word() -> Iterator[Row]:
     model, two = hugging_face(), ["manifold", "linear"]
     marked = ms.fit(model, ms.concepts.months(marked=True), 3)
     prompts = [x.replace("May", "[[May]]") for x in PROMPTS if "May" in x]
+    each = hook_time(model, months(3), [x for x in PROMPTS if "May" in x], 50)
     yield (
         "compare with the write at a word, layer 3: 4 prompts, 10 pairs, 2 paths",
         HOOK,
-        hook_time(model, months(3), [x for x in PROMPTS if "May" in x], 50) * 4 * 50 * 20,
+        each * 4 * 50 * 20,
         cold(model, lambda: ms.compare(model, marked, prompts, pairs=10, paths=two)),
     )
 
-    values = [f"{month}ish" for month in months().values]
-    examples = [(x, f"{month}ish") for x, month in ms.concepts.months().examples]
-    longer = ms.fit(model, ms.Concept(examples, values, "circle"), 9)
-    one_token, several_tokens = (
+
+def several_tokens() -> Iterator[Row]:
+    model = hugging_face()
+    french = "janvier février mars avril mai juin juillet août septembre octobre novembre décembre"
+    names = dict(zip(months().values, french.split(), strict=True))
+    examples = [(x, names[month]) for x, month in ms.concepts.months().examples]
+    longer = ms.fit(model, ms.Concept(examples, list(names.values()), "circle"), 9)
+    one, several = (
         cold(model, partial(ms.steer, model, manifold, PROMPTS, 0, 5))
         for manifold in (months(), longer)
     )
-    yield "one steer, values of several tokens", "values of one", one_token, several_tokens
+    yield "one steer, values of several tokens (French months)", "values of one", one, several
 
 
 def walks() -> Iterator[Row]:
@@ -226,18 +256,10 @@ def fitting() -> Iterator[Row]:
             ).input_ids
             model(ids, output_hidden_states=True, logits_to_keep=1).logits.softmax(-1)
 
-    yield (
-        "fit, 180 prompts",
-        "a batched pass over them",
-        timed(capture),
-        timed(lambda: ms.fit(model, concept, 9)),
-    )
-    yield (
-        "scan, 12 layers",
-        "the same call on the hook",
-        timed(lambda: ms.scan(without_replay(model), concept)),
-        cold(model, lambda: ms.scan(model, concept)),
-    )
+    months()  # The first fit of a process also imports what it needs.
+    baseline, one_pass = "a batched pass over the prompts", timed(capture, 2)
+    yield "fit, 180 prompts", baseline, one_pass, timed(lambda: ms.fit(model, concept, 9), 2)
+    yield "scan, 12 layers", baseline, one_pass, cold(model, lambda: ms.scan(model, concept), 2)
 
 
 def optimising() -> Iterator[Row]:
@@ -294,20 +316,17 @@ def forecasters() -> Iterator[Row]:
         ("google/timesfm-2.5-200m-pytorch", 16),
     ):
         model = ms.wrap(name)
-        call = partial(
-            ms.steer,
-            manifold=ms.fit(model, sweep, layer),
-            inputs=series,
-            start=0,
-            end=3,
-            waypoints=13,
-        )
-        slow, fast = timed(partial(call, without_replay(name))), cold(model, partial(call, model))
+        manifold = ms.fit(model, sweep, layer)
+
+        def call(held: Any, manifold: ms.Manifold = manifold) -> None:
+            two = ["manifold", "linear"]
+            ms.compare(held, manifold, series[:2], pairs=2, waypoints=50, paths=two)
+
         yield (
-            f"{name}, layer {layer}: 4 series × 13 waypoints",
+            f"{name}, layer {layer}: compare, 2 series, 2 pairs, 2 paths",
             "the same call on the hook",
-            slow,
-            fast,
+            on_the_hook(call, name),
+            cold(model, partial(call, model)),
         )
 
 
@@ -354,7 +373,9 @@ SECTIONS = {
         gpt2,
         smollm,
         sizes,
-        other_sites,
+        one_prompt,
+        word,
+        several_tokens,
         walks,
         fitting,
         optimising,

@@ -150,6 +150,8 @@ def verify_capture(
     """Raise `ShortcutFailed` unless a batch's activations and outputs are the plain pass's."""
     by_length = sorted(batch.rows, key=lambda row: -items[row].size)
     rows = [by_length[index] for index in hardest_rows([items[row] for row in by_length])]
+    if batch.rows[-1] not in rows:  # Where prompts share a row, this one lies furthest along it.
+        rows.append(batch.rows[-1])
     chosen, intervention = [items[row] for row in rows], intervention.part(rows)
     readout = readout.with_costly_measures(False)
 

@@ -15,7 +15,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from manifold_steer.geometry.precision import moved
+from manifold_steer.geometry.precision import moved, without_autocast
 
 Index = Tensor | Sequence[int] | slice
 
@@ -51,8 +51,8 @@ class Edit(ABC):
 
     @property
     def token_points(self) -> Tensor:
-        """The waypoints with an axis for the tokens, all of which go to the same one."""
-        return rearrange(self.points, "input waypoint rank -> input waypoint 1 rank")
+        """`[input, waypoint, 1, rank]`: with an axis for the tokens, which all go to one place."""
+        return self.points.unsqueeze(2)
 
     def __call__(self, activations: Tensor) -> Tensor:
         """Edit activations `[input, waypoint, token, width]`, keeping their dtype and device."""
@@ -64,11 +64,12 @@ class Edit(ABC):
             )
         old = activations.to(torch.promote_types(activations.dtype, torch.float32))
         ready = self._ready_for(old)
-        with torch.autocast(old.device.type, enabled=False):
+        with without_autocast(old):
             new = ready.apply(old)
             if ready.strength is not None:
                 new = old + rearrange(ready.strength, "input -> input 1 1 1") * (new - old)
-        return new.to(activations.dtype).expand_as(activations)
+        new = new.to(activations.dtype)
+        return new if new.shape == activations.shape else new.expand_as(activations)
 
     def check_inputs(self, count: int) -> None:
         """Refuse a batch that does not have one input for each target."""

@@ -47,10 +47,8 @@ def run_smoothly(
     drop: Sequence[str] = (),
 ) -> list[Outputs]:
     """As `runner.run`, given each intervention's stretches and the kind of the outputs."""
-    if not _is_suited(runner.adapter):
-        return runner.run(interventions, drop)
     jobs = [_Job(x, own, gives) for x, own in zip(interventions, stretches, strict=True)]
-    if not any(job.stretches for job in jobs):
+    if not any(job.stretches for job in jobs) or not _is_suited(runner.adapter):
         return runner.run(interventions, drop)
     for nodes in (*_NODES, math.inf):
         wanted = [(job, job.wanted(nodes)) for job in jobs]

@@ -6,6 +6,7 @@ Only the calling thread is affected.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ _aten = torch.ops.aten
 _LOOKUPS = {_aten.embedding.default, _aten.index.Tensor, _aten.index_select.default}
 # These compare their arguments' dtypes before they reach the dispatcher.
 _STRICT = {torch.conv1d, torch.conv2d, torch.conv3d, torch.gru, torch.lstm}
+
+_is_widened = ContextVar("is_widened", default=False)
 
 
 def can_widen(module: nn.Module | None) -> bool:
@@ -40,19 +43,19 @@ def autocast_devices() -> list[str]:
 
 
 @contextmanager
-def without_autocast() -> Iterator[None]:
-    """For arithmetic of our own, which a user's autocast would round to half precision."""
-    with ExitStack() as stack:
-        for device in autocast_devices():
-            stack.enter_context(torch.autocast(device, enabled=False))
-        yield
-
-
-@contextmanager
 def in_float32() -> Iterator[None]:
     """Compute in float32 whatever would be computed in half precision."""
-    with without_autocast(), _WidenStrictCalls(), _WidenOperations():
-        yield
+    with ExitStack() as stack:
+        stack.callback(_is_widened.reset, _is_widened.set(True))
+        for device in autocast_devices():
+            stack.enter_context(torch.autocast(device, enabled=False))
+        with _WidenStrictCalls(), _WidenOperations():
+            yield
+
+
+def is_widened() -> bool:
+    """Whether the caller is inside `in_float32`."""
+    return _is_widened.get()
 
 
 class _WidenOperations(TorchDispatchMode):

@@ -7,8 +7,8 @@ from einops import einsum
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from manifold_steer.geometry.precision import without_autocast
 from manifold_steer.running.readout import Outputs, Readout
-from manifold_steer.running.widening import without_autocast
 from manifold_steer_adapters.language.prompts import Prompts, Tokens
 
 MAX_NODES = 1024
@@ -66,7 +66,7 @@ class AnswerTree:
         outputs = {"behavior": self.probabilities(own_tokens)}
         if side_effects:
             pattern = "input waypoint token, input token -> input waypoint"
-            with without_autocast():
+            with without_autocast(log_probs):
                 mean_log_prob = einsum(log_probs[:, :, 0], side_effects.natural, pattern)
             outputs["side_effects"] = side_effects(own_tokens[:, :, 0], mean_log_prob)
         return outputs

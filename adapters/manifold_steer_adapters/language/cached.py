@@ -24,10 +24,10 @@ from manifold_steer_adapters.language.answers import AnswerTree, SideEffects
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.continuation import Continuation
 from manifold_steer_adapters.language.head import LinearHead, TiledReadout
-from manifold_steer_adapters.language.layout import tail_starts
 from manifold_steer_adapters.language.lower_blocks import LowerBlocks
 from manifold_steer_adapters.language.passes import padded
 from manifold_steer_adapters.language.sites import writing
+from manifold_steer_adapters.language.tails import tail_starts
 
 
 @dataclass(frozen=True)

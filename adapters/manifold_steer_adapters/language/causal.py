@@ -4,18 +4,16 @@ Batches are padded on the right. No real token of a causal model can see that pa
 pass needs no mask and no position ids, and is right for any architecture.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from einops import repeat
 
-from manifold_steer.running import check
 from manifold_steer.running.adapter import Adapter, Captured, Extent, Inputs, Item, Prepare
-from manifold_steer.running.batches import in_batches
 from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.language import Language
 from manifold_steer.running.readout import NextAnswer, Outputs, Readout
@@ -24,10 +22,11 @@ from manifold_steer_adapters import hooks
 from manifold_steer_adapters.language import passes
 from manifold_steer_adapters.language.answers import AnswerTree, AnswerTrees, SideEffects
 from manifold_steer_adapters.language.backend import Backend
+from manifold_steer_adapters.language.capture import Capture
 from manifold_steer_adapters.language.generation import Writer
-from manifold_steer_adapters.language.layout import Tails
 from manifold_steer_adapters.language.prompts import Prompts, real_ids
-from manifold_steer_adapters.language.sites import Recording, writing
+from manifold_steer_adapters.language.replay import Prefill
+from manifold_steer_adapters.language.sites import writing
 from manifold_steer_adapters.language.spelling import token_texts
 from manifold_steer_adapters.language.ways import Ways, wants_side_effects
 from manifold_steer_adapters.language.writing import CausalLanguage
@@ -50,14 +49,15 @@ class CausalLM(Adapter):
         self.vocabulary, self.width = backend.embedding.shape
         self.prompts = Prompts(self.tokenizer, backend.tokenise, self.vocabulary, backend.context)
         self._trees = AnswerTrees(self.prompts)
+        self._prefills: dict[Hashable, Prefill] | None = None
         # Bytes for a token: the widest point of a block, and two blocks' keys and values.
-        self._token_cost = 32 * 4 * self.width
-        self._logit_cost = 3 * 4 * self.vocabulary
+        self.token_cost = 32 * 4 * self.width
+        self.logit_cost = 3 * 4 * self.vocabulary
 
     @property
     def _ways(self) -> Ways:
         """Made anew, since keeping it would be a cycle that holds this adapter's tensors."""
-        return Ways(self.backend, self.tree, self._token_cost, self._logit_cost)
+        return Ways(self.backend, self.tree, self.token_cost, self.logit_cost, self._prefills)
 
     @property
     def gradients(self) -> bool:  # type: ignore[override]
@@ -105,7 +105,7 @@ class CausalLM(Adapter):
         return self._trees.of(readout)
 
     def describe(self) -> dict[str, str]:
-        first, embedding = self.backend.tokenise(["a"])[0][0], self.backend.embedding
+        first, embedding = self.prompts.ids(["a"])[0][0], self.backend.embedding
         facts = {
             "model": self.name,
             "dtype": str(embedding.dtype).removeprefix("torch."),
@@ -120,9 +120,9 @@ class CausalLM(Adapter):
 
     def cost(self, item: Item, readout: Readout | None) -> int:
         if readout is None:
-            return item.size * self._token_cost
+            return item.size * self.token_cost
         tree = self.tree(readout)
-        return len(tree.leaves) * item.size * self._token_cost + len(tree.nodes) * self._logit_cost
+        return len(tree.leaves) * item.size * self.token_cost + len(tree.nodes) * self.logit_cost
 
     def float32_kernels(self) -> AbstractContextManager[None]:
         return self.backend.float32_kernels()
@@ -171,6 +171,11 @@ class CausalLM(Adapter):
     def replays(self) -> Mapping[str, Prepare]:
         return self._ways.by_name()
 
+    def for_layer_by_layer(self) -> "CausalLM":
+        adapter = copy.copy(self)
+        adapter._prefills = {}
+        return adapter
+
     def extent(self, items: Sequence[Item], sites: Sequence[Site]) -> Extent:
         return self._ways.extent(items, sites)
 
@@ -184,72 +189,11 @@ class CausalLM(Adapter):
         readout: Readout | None,
         intervention: Intervention,
     ) -> Iterator[Captured]:
+        tree = self.tree(readout) if readout else None
         by_regime = grouped([self._ways.regime(item, readout) for item in items])
         # The longest go first, since the first batch is the one that is checked.
         for rows in sorted(by_regime, key=lambda rows: -items[rows[0]].size):
             chosen = [items[row] for row in rows]
-            for batch in self._capture_together(chosen, sites, readout, intervention.part(rows)):
+            capture = Capture(self, chosen, sites, tree, intervention.part(rows))
+            for batch in capture.batches():
                 yield replace(batch, rows=[rows[index] for index in batch.rows])
-
-    def _capture_together(
-        self,
-        items: Sequence[Item],
-        sites: Sequence[Site],
-        readout: Readout | None,
-        intervention: Intervention,
-    ) -> Iterator[Captured]:
-        tree = self.tree(readout) if readout else None
-        nodes = len(tree.nodes) if tree else 0
-        # A prompt is read off a longer one that it begins, unless it is steered or has a tree.
-        if intervention or nodes > 1:
-            groups = [[index] for index in range(len(items))]
-        else:
-            groups = passes.sharing_prefixes(items)
-
-        def work(bucket: list[list[int]], part: slice) -> Captured:
-            return self._capture_groups(items, bucket[part], sites, tree, intervention)
-
-        for bucket in passes.by_length(items, groups):
-            reads = nodes * max(len(group) for group in bucket)
-            tokens = items[bucket[0][0]].size + max(0, nodes - 1)
-            cost = tokens * self._token_cost + reads * self._logit_cost
-            for _, captured in in_batches(self, len(bucket), partial(work, bucket), cost=cost):
-                yield captured
-
-    def _capture_groups(
-        self,
-        items: Sequence[Item],
-        groups: list[list[int]],
-        sites: Sequence[Site],
-        tree: AnswerTree | None,
-        intervention: Intervention,
-    ) -> Captured:
-        """One pass, with a row for each group of items."""
-        backend, indices = self.backend, [index for group in groups for index in group]
-        chosen = [items[index] for index in indices]
-        rows = torch.tensor([row for row, group in enumerate(groups) for _ in group])
-        recording = Recording(backend.layers, sites, chosen, rows)
-        intervention = intervention.part(indices)
-
-        if tree and len(tree.nodes) > 1:
-            # Answers of several tokens follow each prompt as one masked tree.
-            if not backend.takes_layouts:
-                raise check.ShortcutFailed("this model takes no mask of ours")
-            tails = Tails(chosen, tree)
-            writes = writing(backend.layers, intervention, chosen, tails.layout.positions)
-            with check.attempt(), writes, recording.hooks(tails.ids):
-                picks, cache = (rows[:, None], tails.node_slots), backend.new_cache(len(chosen))
-                log_probs = backend.log_probs(tails.ids, picks, tails.layout, cache)
-            outputs = tree.outputs(log_probs)
-            return Captured(indices, recording.activations, outputs, took_shortcut=True)
-
-        ids = passes.padded([items[group[0]].data for group in groups])
-        places = torch.arange(ids.shape[1]).expand(len(chosen), -1)
-        writes = writing(backend.layers, intervention, chosen, places)
-        with writes, recording.hooks(ids, stop_when_done=tree is None):
-            if tree is None:
-                backend.run_blocks(ids)
-                return Captured(indices, recording.activations, {})
-            last_tokens = torch.tensor([item.size - 1 for item in chosen])
-            log_probs = backend.log_probs(ids, (rows[:, None], last_tokens[:, None]))
-        return Captured(indices, recording.activations, tree.outputs(log_probs))

@@ -4,15 +4,15 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from einops import rearrange
 from torch import Tensor
 
-from manifold_steer.running.edits import edit_tokens
+from manifold_steer.running.edits import Edit, edit_tokens
 from manifold_steer.running.intervention import Intervention
-from manifold_steer.running.site import Layer, Positions, Selection
+from manifold_steer.running.site import Positions, Selection, answer_token
 from manifold_steer_adapters import hooks
 from manifold_steer_adapters.language.prompts import Prompts
 
@@ -27,6 +27,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class _Chosen:
+    """The slots of one call that some positions mean. There is at least one."""
+
+    mask: Tensor  # [prompt, repeat, slot]
+    is_all: bool
+
+
+@dataclass(frozen=True)
 class _Prompt:
     """A batch of prompts. Positions count each row's real tokens, cached ones included."""
 
@@ -34,17 +42,33 @@ class _Prompt:
     selections: dict[Positions, Selection]
     repeats: int
 
-    def chosen(self, start: int, length: int) -> dict[Positions, Tensor]:
-        """For each site's positions, which of these slots `[prompt, repeat, slot]` they mean."""
+    def chosen(self, start: int, length: int) -> dict[Positions, _Chosen]:
+        """For each site's positions that mean any of these slots, which they are."""
+        if length == 1 and start >= self._last_named:
+            return self._at_later_steps
+        return self._chosen(start, length)
+
+    @cached_property
+    def _last_named(self) -> int:
+        """A slot after all that a position names singly. From there on, all steps are alike."""
+        named = [answer_token(x) for positions in self.selections for x in positions]
+        return self.places.shape[1] + max(named, default=0)
+
+    @cached_property
+    def _at_later_steps(self) -> dict[Positions, _Chosen]:
+        return self._chosen(self._last_named, 1)
+
+    def _chosen(self, start: int, length: int) -> dict[Positions, _Chosen]:
         width = self.places.shape[1]
         later = torch.arange(max(start, width), max(start + length, width), device="cpu") - width
         sizes = self.places.amax(dim=1, keepdim=True) + 1
         places = torch.cat([self.places[:, start : start + length], sizes + later], dim=1)
         pattern = "(prompt repeat) slot -> prompt repeat slot"
-        return {
+        masks = {
             positions: rearrange(selection.mask(places), pattern, repeat=self.repeats)
             for positions, selection in self.selections.items()
         }
+        return {x: _Chosen(mask, bool(mask.all())) for x, mask in masks.items() if mask.any()}
 
 
 @dataclass
@@ -65,7 +89,7 @@ class Generation:
 class _ThreadState:
     call: Call = field(default_factory=Call)
     generation: Generation | None = None
-    chosen: dict[Positions, Tensor] = field(default_factory=dict)  # in the current call
+    chosen: dict[Positions, _Chosen] = field(default_factory=dict)  # in the current call
     prompts_by_end: dict[tuple[int, int], _Prompt] = field(default_factory=dict)  # rows, slots
     last_end: int = 0
 
@@ -87,7 +111,9 @@ class Writer:
     @property
     def _state(self) -> _ThreadState:
         """Several threads may start inside one block, each with a generation of its own."""
-        return vars(self._local).setdefault("state", _ThreadState())
+        if not hasattr(self._local, "state"):
+            self._local.state = _ThreadState()
+        return self._local.state
 
     @property
     def generation(self) -> Generation | None:
@@ -95,9 +121,11 @@ class Writer:
 
     def hooks(self, layers: Sequence[hooks.Place]) -> AbstractContextManager[None]:
         """Hooks on the modules whose outputs are the layers."""
-        used = {site.layer for site in self._intervention.sites}
-        writes = [hooks.rewriting(layers[int(x)], partial(self._write, x)) for x in used]
-        return hooks.together([hooks.uncompiled(), *writes])
+        contexts = [hooks.uncompiled()]
+        for layer in {int(site.layer) for site in self._intervention.sites}:
+            edits = [(site.positions, x) for site, x in self._intervention if site.layer == layer]
+            contexts.append(hooks.rewriting(layers[layer], partial(self._write, layer, edits)))
+        return hooks.together(contexts)
 
     def announce(self, call: Call) -> None:
         """Say what the forward call that is beginning was given."""
@@ -113,7 +141,9 @@ class Writer:
         finally:
             state.generation = outer
 
-    def _write(self, layer: Layer, activations: Tensor) -> Tensor | None:
+    def _write(
+        self, layer: int, edits: Sequence[tuple[Positions, Edit]], activations: Tensor
+    ) -> Tensor | None:
         state = self._state
         if layer == self.first_layer:
             call, state.call = state.call, Call()
@@ -123,16 +153,15 @@ class Writer:
             else:
                 state.chosen = self._in_plain_call(call, rows, length)
         new = None
-        for site, edit in self._intervention:
-            chosen = state.chosen.get(site.positions)
-            if site.layer == layer and chosen is not None and chosen.any():
-                tokens = activations.reshape(*chosen.shape, -1) if new is None else new
-                new = edit_tokens(tokens, edit, chosen)
+        for positions, edit in edits:
+            if chosen := state.chosen.get(positions):
+                tokens = activations.reshape(*chosen.mask.shape, -1) if new is None else new
+                new = edit(tokens) if chosen.is_all else edit_tokens(tokens, edit, chosen.mask)
         return None if new is None else new.reshape(activations.shape).contiguous()
 
     def _in_generation(
         self, generation: Generation, call: Call, rows: int, length: int
-    ) -> dict[Positions, Tensor]:
+    ) -> dict[Positions, _Chosen]:
         if not generation.is_own_step:
             return {}
         if generation.prompt is None:
@@ -158,7 +187,7 @@ class Writer:
         ids = generation.ids if is_known else call.ids
         return self._prompt(real, ids, cached, repeats=rows // (generation.prompts or rows))
 
-    def _in_plain_call(self, call: Call, rows: int, length: int) -> dict[Positions, Tensor]:
+    def _in_plain_call(self, call: Call, rows: int, length: int) -> dict[Positions, _Chosen]:
         state, cached = self._state, call.cached
         if cached is None:
             cached = state.last_end if length == 1 else 0

@@ -17,7 +17,7 @@ from manifold_steer_adapters.language.answers import AnswerTree, SideEffects
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.layout import Layout
 
-_TILE = 512  # tokens of the vocabulary at a time
+_TILE = 1024  # tokens of the vocabulary at a time
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,11 @@ class TiledReadout:
         """From final activations `[input, waypoint, node, width]`."""
         weight, bias, tokens = self._head.weight, self._head.bias, self._tree.tokens
         flat = rearrange(final, "... width -> (...) width")
+        if torch.backends.mkldnn.is_available() and not flat.requires_grad:
+            # On AMD's processors, oneDNN multiplies twice as fast as torch's usual library.
+            flat = flat.to_mkldnn()
         by_tile = [
-            torch.addmm(tile_bias, flat, tile.T).logsumexp(dim=1)
+            nn.functional.linear(flat, tile, tile_bias).to_dense().logsumexp(dim=1)
             for tile, tile_bias in zip(weight.split(_TILE), bias.split(_TILE), strict=True)
         ]
         normaliser = torch.stack(by_tile).logsumexp(dim=0).view(final.shape[:-1])

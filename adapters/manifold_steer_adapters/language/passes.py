@@ -1,6 +1,7 @@
 """Grouping prompts into few passes with little padding."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -12,32 +13,45 @@ _SIMILAR = 0.9  # prompts down to this share of the longest's length may share i
 _FEWEST_TOKENS = 200  # a smaller batch wastes more time than padding does
 
 
+@dataclass
+class Row:
+    """Prompts that share one row of a pass."""
+
+    indices: list[int]
+    length: int  # in slots
+
+
 def padded(rows: Sequence[Sequence[int]]) -> Tensor:
     """Ids `[row, token]`, padded on the right."""
     return pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
 
 
-def sharing_prefixes(items: Sequence[Item]) -> list[list[int]]:
-    """The items' indices in groups, where each is a prefix of its group's first."""
-    groups: list[list[int]] = []
+def members(rows: Sequence[Row]) -> tuple[list[int], Tensor]:
+    """The prompts of some rows in one list, and the row `[prompt]` of each."""
+    indices = [index for row in rows for index in row.indices]
+    return indices, torch.tensor([number for number, row in enumerate(rows) for _ in row.indices])
+
+
+def sharing_prefixes(items: Sequence[Item]) -> list[Row]:
+    """Rows in which each prompt is a prefix of the first."""
+    rows: list[Row] = []
     for index in sorted(range(len(items)), key=lambda index: items[index].data, reverse=True):
         item = items[index]
-        if groups and items[groups[-1][-1]].data[: item.size] == item.data:
-            groups[-1].append(index)
+        if rows and items[rows[-1].indices[-1]].data[: item.size] == item.data:
+            rows[-1].indices.append(index)
         else:
-            groups.append([index])
-    return groups
+            rows.append(Row([index], item.size))
+    return rows
 
 
-def by_length(items: Sequence[Item], groups: Sequence[list[int]]) -> list[list[list[int]]]:
-    """Those groups in buckets of about one length, from the longest down."""
-    buckets: list[list[list[int]]] = []
+def by_length(rows: Sequence[Row]) -> list[list[Row]]:
+    """Rows in buckets of about one length, from the longest down."""
+    buckets: list[list[Row]] = []
     longest = 0
-    for group in sorted(groups, key=lambda group: -items[group[0]].size):
-        size = items[group[0]].size
+    for row in sorted(rows, key=lambda row: -row.length):
         is_full = buckets and len(buckets[-1]) * longest >= _FEWEST_TOKENS
-        if not buckets or (is_full and size < _SIMILAR * longest):
+        if not buckets or (is_full and row.length < _SIMILAR * longest):
             buckets.append([])
-            longest = size
-        buckets[-1].append(group)
+            longest = row.length
+        buckets[-1].append(row)
     return buckets

@@ -16,64 +16,87 @@ from manifold_steer.running.adapter import Item
 from manifold_steer.running.check import ShortcutFailed
 from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.readout import Outputs
-from manifold_steer.running.site import Site
 from manifold_steer_adapters import hooks
 from manifold_steer_adapters.language.answers import AnswerTree, SideEffects
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.head import LinearHead, TiledReadout
-from manifold_steer_adapters.language.layout import Tails
 from manifold_steer_adapters.language.sites import writing
+from manifold_steer_adapters.language.tails import Tails
 
 
-class MaskedReplay:
-    """A batch of prompts, with the keys and values of the blocks above the first site."""
+class Prefill:
+    """One unsteered pass over a batch, from which a replay can begin at any of some layers.
+
+    Attributes:
+        tails: where the prompts' tails are.
+        activations: for each of the layers, the tails there: `[input, tail, width]`.
+        empty_outputs: for each, its block's output without the activation, such as a tuple.
+        cache: the keys and values of the blocks above the lowest of them.
+        head: the model's head, if we may apply it ourselves.
+        side_effects: measures those, if they were asked for.
+    """
 
     def __init__(
         self,
         backend: Backend,
-        items: Sequence[Item],
-        sites: Sequence[Site],
+        tails: Tails,
         tree: AnswerTree,
+        layers: Sequence[int],
         with_side_effects: bool,
     ) -> None:
-        self.backend, self.items, self.tree = backend, items, tree
-        self.layer = min(int(site.layer) for site in sites)
-        self.tails = Tails(items, tree, sites)
+        self.backend, self.tails, self.tree = backend, tails, tree
         self.head = LinearHead.of(backend)
-        self._rows = torch.arange(len(items))
-        natural = self._prefill(with_side_effects)
-        self._side_effects = None if natural is None else SideEffects(tree, natural)
-        self._tiled = self.head and TiledReadout(self.head, tree, self._side_effects)
+        self.activations: dict[int, Tensor] = {}
+        self.empty_outputs: dict[int, Any] = {}
+        with hooks.together([self._keeping(layer) for layer in layers]):
+            cache, natural = self._run(with_side_effects)
+        self.cache = backend.copy_cache(cache, min(layers) + 1)
+        self.side_effects = None if natural is None else SideEffects(tree, natural)
 
-    def _prefill(self, wants_natural: bool) -> Tensor | None:
-        """Fill the cache and keep the tails. If asked, give the natural log-probabilities."""
-        backend, tails, cache = self.backend, self.tails, self.backend.new_cache(len(self.items))
-        last_tokens, natural = (self._rows, tails.node_slots[:, 0]), None
-
+    def _keeping(self, layer: int) -> AbstractContextManager[None]:
         def keep_tails(activations: Tensor) -> None:
-            rows, slots = (x.to(activations.device) for x in (self._rows[:, None], tails.slots))
-            self._tails = activations[rows, slots].detach()  # [input, tail, width]
+            rows, slots = torch.arange(len(self.tails.ids), device="cpu")[:, None], self.tails.slots
+            device = activations.device
+            self.activations[layer] = activations[rows.to(device), slots.to(device)].detach()
 
         def keep_form(output: Any) -> None:
-            self._empty_output = hooks.with_hidden(output, None)  # a tuple, say, with its extras
+            self.empty_outputs[layer] = hooks.with_hidden(output, None)
 
-        with (
-            hooks.rewriting(backend.layers[self.layer], keep_tails),
-            hooks.after(backend.blocks[self.layer], keep_form),
-        ):
-            if self.head:
-                final = self.head.inputs(backend, tails.ids, tails.layout, cache)
-                if final is None:
-                    self.head = None
-                elif wants_natural:
-                    natural = self.head.log_probs(final[last_tokens])
-            elif not wants_natural:
-                backend.run_blocks(tails.ids, tails.layout, cache)
-            if wants_natural and natural is None:
-                cache = backend.new_cache(len(self.items))
-                natural = backend.log_probs(tails.ids, last_tokens, tails.layout, cache)
-        self._cache = backend.copy_cache(cache, self.layer + 1)
-        return natural
+        return hooks.together(
+            [
+                hooks.rewriting(self.backend.layers[layer], keep_tails),
+                hooks.after(self.backend.blocks[layer], keep_form),
+            ]
+        )
+
+    def _run(self, wants_natural: bool) -> tuple[Any, Tensor | None]:
+        """The filled cache and, if asked, the natural log-probabilities."""
+        backend, ids, layout = self.backend, self.tails.ids, self.tails.layout
+        last_tokens = torch.arange(len(ids)), self.tails.node_slots[:, 0]
+        cache = backend.new_cache(len(ids))
+        if self.head:
+            final = self.head.inputs(backend, ids, layout, cache)
+            if final is not None:
+                return cache, self.head.log_probs(final[last_tokens]) if wants_natural else None
+            self.head = None
+        elif not wants_natural:
+            backend.run_blocks(ids, layout, cache)
+        if not wants_natural:
+            return cache, None
+        cache = backend.new_cache(len(ids))
+        return cache, backend.log_probs(ids, last_tokens, layout, cache)
+
+
+class MaskedReplay:
+    """A batch of prompts, ready to run on from a layer of its prefill."""
+
+    def __init__(self, prefill: Prefill, items: Sequence[Item], layer: int) -> None:
+        self.backend, self.tails, self.tree = prefill.backend, prefill.tails, prefill.tree
+        self.items, self.layer, self.head = items, layer, prefill.head
+        self._tails, self._empty_output = prefill.activations[layer], prefill.empty_outputs[layer]
+        self._cache, self._side_effects = prefill.cache, prefill.side_effects
+        self._rows = torch.arange(len(items))
+        self._tiled = self.head and TiledReadout(self.head, self.tree, self._side_effects)
 
     def run(self, intervention: Intervention) -> Outputs:
         backend, count = self.backend, intervention.waypoints

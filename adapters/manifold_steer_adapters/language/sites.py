@@ -8,6 +8,7 @@ import torch
 from einops import einsum
 from torch import Tensor
 
+from manifold_steer.geometry.precision import without_autocast
 from manifold_steer.running.adapter import Item
 from manifold_steer.running.edits import Edit, edit_tokens
 from manifold_steer.running.intervention import Intervention
@@ -42,9 +43,9 @@ def writing(
 
 
 class Recording:
-    """Keeps each site's activations `[item, width]`, from a pass that begins with the prompts.
+    """Keeps each site's activations `[item, width]`, from a pass that holds the prompts.
 
-    `rows` is `[item]`: the row of the pass that holds each prompt.
+    `rows` is `[item]`, the row that holds each prompt, and `slots` is `[item, token]`.
     """
 
     def __init__(
@@ -53,8 +54,10 @@ class Recording:
         sites: Sequence[Site],
         items: Sequence[Item],
         rows: Tensor,
+        slots: Tensor,
     ) -> None:
-        self._layers, self._sites, self._items, self._rows = layers, sites, items, rows
+        self._layers, self._sites, self._items = layers, sites, items
+        self._rows, self._slots = rows, slots
         self._selections = {x: selection(x, items) for x in {site.positions for site in sites}}
         self._seen: dict[Site, Tensor] = {}
 
@@ -79,16 +82,20 @@ class Recording:
         )
 
     def _read(self, site: Site, activations: Tensor) -> Tensor:
-        selected, rows = self._selections[site.positions], self._rows.to(activations.device)
+        def at(slots: Tensor) -> Tensor:
+            rows = self._rows[:, None]
+            return activations[rows.to(activations.device), slots.to(activations.device)]
+
+        selected = self._selections[site.positions]
         if site.by_token:
-            return activations[rows]
+            return at(self._slots)
         if not site.is_pooled:
-            return activations[rows, selected.indices[:, 0].to(activations.device)]
-        places = torch.arange(activations.shape[1], device="cpu").expand(len(rows), -1)
+            return at(self._slots.gather(1, selected.indices[:, :1]))[:, 0]
+        places = torch.arange(self._slots.shape[1], device="cpu").expand_as(self._slots)
         bounds = [(min(item.start, item.size - 1), item.size) for item in self._items]
         starts, stops = torch.tensor(bounds, device="cpu").T
         counts = selected.mask(places) & (places >= starts[:, None]) & (places < stops[:, None])
         weights = (counts / counts.sum(dim=1, keepdim=True)).to(activations.device)
-        with torch.autocast(activations.device.type, enabled=False):
+        with without_autocast(activations):
             pattern = "item token, item token width -> item width"
-            return einsum(weights.float(), activations[rows].float(), pattern)
+            return einsum(weights.float(), at(self._slots).float(), pattern)

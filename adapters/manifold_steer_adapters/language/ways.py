@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from manifold_steer.running import widening
 from manifold_steer.running.adapter import Extent, Item, Prepare, Replay
 from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.readout import NextAnswer, Outputs, Readout
@@ -12,11 +13,13 @@ from manifold_steer.running.site import Site
 from manifold_steer_adapters.language.answers import AnswerTree
 from manifold_steer_adapters.language.backend import Backend
 from manifold_steer_adapters.language.cached import STYLES, CachedReplay, Style
-from manifold_steer_adapters.language.layout import tail_starts
-from manifold_steer_adapters.language.replay import MaskedReplay
+from manifold_steer_adapters.language.replay import MaskedReplay, Prefill
+from manifold_steer_adapters.language.tails import Tails, tail_starts
 from manifold_steer_adapters.stacking import grouped, in_input_order
 
-_MAX_QUERIES = 384  # attention among a row's copies is all masked out, yet grows with their square
+# Attention among a row's copies is all masked out, yet grows with their square. So a row has few
+# queries, unless there are too few rows to fill a matrix product.
+_ROW_QUERIES, _BATCH_QUERIES = 128, 384
 _SHORT_PREFIX = 4  # below this many tokens, a model may take another path through its code
 
 
@@ -26,6 +29,7 @@ class Ways:
     tree: Callable[[Readout], AnswerTree]
     token_cost: int  # bytes for one token's pass
     logit_cost: int  # bytes for one token's logits
+    prefills: dict[Hashable, Prefill] | None = None  # holds the last, if other layers will follow
 
     def by_name(self) -> Mapping[str, Prepare]:
         """Best first. One that the backend knows it cannot follow is left out."""
@@ -95,10 +99,30 @@ class Ways:
 
     def _masked(self, items: Sequence[Item], sites: Sequence[Site], readout: Readout) -> Replay:
         tree = self.tree(readout)
-        replay = MaskedReplay(self.backend, items, sites, tree, wants_side_effects(readout))
+        layer = min(int(site.layer) for site in sites)
+        replay = MaskedReplay(self._prefill(items, sites, readout, layer), items, layer)
         tokens = replay.tails.slots.shape[1]
         cost = self._cost(tokens, tree, is_tiled=replay.head is not None)
-        return Replay(replay.run, cost, max_waypoints=max(1, _MAX_QUERIES // tokens))
+        queries = max(_ROW_QUERIES, _BATCH_QUERIES // len(items))
+        return Replay(replay.run, cost, max_waypoints=max(1, queries // tokens))
+
+    def _prefill(
+        self, items: Sequence[Item], sites: Sequence[Site], readout: Readout, layer: int
+    ) -> Prefill:
+        tree, side_effects = self.tree(readout), wants_side_effects(readout)
+
+        def run(layers: Sequence[int]) -> Prefill:
+            return Prefill(self.backend, Tails(items, tree, sites), tree, layers, side_effects)
+
+        # A check of half precision must make its own pass, in float32.
+        if self.prefills is None or widening.is_widened():
+            return run([layer])
+        positions = frozenset(site.positions for site in sites)
+        key = (tuple(items), positions, tree, side_effects)
+        if key not in self.prefills:
+            self.prefills.clear()
+            self.prefills[key] = run(range(len(self.backend.blocks)))
+        return self.prefills[key]
 
     def _cached(
         self, style: Style, items: Sequence[Item], sites: Sequence[Site], readout: Readout
