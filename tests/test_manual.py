@@ -1,11 +1,14 @@
 """The examples run, and so do the code blocks of the README and the manual, in order."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import manifold_steer as ms
 
 ROOT = Path(__file__).parent.parent
 REMOTE = {"remote.md", "remote_nnsight.py"}  # tests/remote runs these against its server
@@ -65,7 +68,22 @@ def test_the_gpu_benchmark_runs_on_a_tiny_shape(tmp_path):
     assert "on replay" in run(ROOT / "benchmarks/gpu.py", "--tiny", folder=tmp_path)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+        for file, anchor in links:
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {file}#{anchor}"
+
+
+def test_the_reference_has_every_name_and_is_up_to_date():
+    written = runpy.run_path(ROOT / "docs/reference.py")["page"]()
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "Run docs/reference.py."
+    for name in set(ms.__all__) - {"concepts", "signals", "worlds"}:
+        assert f"### `ms.{name}`" in written

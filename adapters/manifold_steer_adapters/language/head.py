@@ -86,12 +86,14 @@ class TiledReadout:
         if torch.backends.mkldnn.is_available() and not flat.requires_grad:
             # On AMD's processors, oneDNN multiplies twice as fast as torch's usual library.
             flat = flat.to_mkldnn()
-        by_tile = [
-            nn.functional.linear(flat, tile, tile_bias).to_dense().logsumexp(dim=1)
-            for tile, tile_bias in zip(weight.split(_TILE), bias.split(_TILE), strict=True)
-        ]
-        normaliser = torch.stack(by_tile).logsumexp(dim=0).view(final.shape[:-1])
-        log_probs = final @ weight[tokens].T + bias[tokens] - normaliser[..., None]
+
+        # Every logit comes from this one product, so that its rounding cancels in a probability.
+        def logits(weight: Tensor, bias: Tensor) -> Tensor:
+            return nn.functional.linear(flat, weight, bias).to_dense().view(*final.shape[:-1], -1)
+
+        tiles = zip(weight.split(_TILE), bias.split(_TILE), strict=True)
+        normaliser = torch.stack([logits(*tile).logsumexp(dim=-1) for tile in tiles]).logsumexp(0)
+        log_probs = logits(weight[tokens], bias[tokens]) - normaliser[..., None]
         outputs = {"behavior": self._tree.probabilities(log_probs)}
         if self._side_effects:
             pattern = "input waypoint width, input width -> input waypoint"
