@@ -44,6 +44,11 @@ def model(vocabulary: int = VOCABULARY) -> Any:
     return ms.wrap(GPT2LMHeadModel(config), AutoTokenizer.from_pretrained("gpt2"))
 
 
+def whole_model() -> Any:
+    """With GPT-2's whole vocabulary, for jobs that bring prompts or a tokenizer of their own."""
+    return model(50257)
+
+
 @cache
 def words() -> list[str]:
     """Those that the small model can spell, with and without a space."""
@@ -73,7 +78,7 @@ def rated(texts: int) -> pd.DataFrame:
 
 def dial(texts: int = 100) -> ms.Manifold:
     table = rated(texts)
-    return ms.fit(model(), ms.Concept.from_texts(table.review, table.stars))
+    return ms.fit(whole_model(), ms.Concept.from_texts(table.review, table.stars))
 
 
 def seasonal(length: int, phase: float = 0) -> pd.Series:
@@ -131,13 +136,13 @@ def fit_dial(size: int) -> Call:
 @job(500, "texts")
 def tune_dial(size: int) -> Call:
     table, fitted = rated(size), dial()
-    return lambda: ms.tune(model(), fitted, ms.Concept.from_texts(table.review, table.stars))
+    return lambda: ms.tune(whole_model(), fitted, ms.Concept.from_texts(table.review, table.stars))
 
 
 @job(200, "texts")
 def generate(size: int) -> Call:
     fitted, prompts = dial(), sentences(size // 5, 5)
-    return lambda: ms.generate(model(), fitted, prompts, [1, 2, 3, 4, 5])
+    return lambda: ms.generate(whole_model(), fitted, prompts, [1, 2, 3, 4, 5])
 
 
 @job(2, "samples")
@@ -147,7 +152,9 @@ def compare_dial_to_page(size: int) -> Call:
     def call() -> None:
         options = {"judge": lambda texts: [len(text) for text in texts], "samples": size}
         paths = [*TWO, "vector"]
-        ms.compare(model(), fitted, prompts, paths=paths, **options).save(folder / "page.html")
+        ms.compare(whole_model(), fitted, prompts, paths=paths, **options).save(
+            folder / "page.html"
+        )
 
     return call
 
@@ -183,8 +190,7 @@ def read_series_file(size: int) -> Call:
 
 
 def command(*arguments: object) -> Call:
-    """The model is saved with GPT-2's whole vocabulary, so that its tokenizer is its own."""
-    whole = model(50257)
+    whole = whole_model()
     whole.model.save_pretrained(folder / "model")
     whole.tokenizer.save_pretrained(folder / "model")
     sys.argv = ["manifold-steer", *map(str, (arguments[0], folder / "model", *arguments[1:]))]

@@ -11,6 +11,7 @@ from manifold_steer.running.adapter import Item
 
 _SIMILAR = 0.9  # prompts down to this share of the longest's length may share its batch
 _FEWEST_TOKENS = 200  # a smaller batch wastes more time than padding does
+_PASS_COST = 16  # in tokens; a row that needs more padding is better off in another batch
 
 
 @dataclass
@@ -50,7 +51,8 @@ def by_length(rows: Sequence[Row]) -> list[list[Row]]:
     longest = 0
     for row in sorted(rows, key=lambda row: -row.length):
         is_full = buckets and len(buckets[-1]) * longest >= _FEWEST_TOKENS
-        if not buckets or (is_full and row.length < _SIMILAR * longest):
+        is_costly = is_full or longest - row.length > _PASS_COST
+        if not buckets or (is_costly and row.length < _SIMILAR * longest):
             buckets.append([])
             longest = row.length
         buckets[-1].append(row)
