@@ -1,4 +1,4 @@
-"""The figures in docs/dial.md, on prompts, samples and judges that no fit or tuning used.
+"""The dial's figures in docs/results.md, on prompts, samples and judges that no fit or tuning used.
 
 python benchmarks/dial.py SECTION... [--data FOLDER] [--dtype bfloat16] [--out FOLDER]
 
@@ -72,7 +72,7 @@ def report(title: str, name: str, dial: ms.Manifold, paths: list[str], judge: An
         paths=arguments.paths or paths,
         judge=judge,
         samples=SAMPLES,
-        seed=1,
+        seed=2,
     )
     levels = result.levels.to_string(index=False, float_format="{:.3f}".format)
     print(f"\n== {title} ({arguments.dtype})\n{result}\n\n{levels}\n", flush=True)
@@ -82,35 +82,37 @@ def report(title: str, name: str, dial: ms.Manifold, paths: list[str], judge: An
         result.save(arguments.out / f"{title}-{'-'.join(result.rows)}.{suffix}")
 
 
-def fitted_stars() -> ms.Manifold:
-    return kept("stars", lambda: ms.fit(model(GPT2), rated("sst5.csv", "stars")))
+def line(title: str, name: str, concept: ms.Concept, paths: list[str], judge: Any = None) -> None:
+    """A dial as `fit` gives it, and then tuned. Every setting is the default."""
+    fitted = kept(title, lambda: ms.fit(model(name), concept))
+    report(title, name, fitted, ["manifold"], judge)
+    tuned = kept(f"tuned-{title}", lambda: ms.tune(model(name), fitted))
+    report(f"tuned-{title}", name, tuned, paths, judge)
 
 
 def stars() -> None:
-    report("stars", GPT2, fitted_stars(), ["manifold"], sentiment_judge())
+    paths = ["manifold", "linear", "vector", "prompt"]
+    line("stars", GPT2, rated("sst5.csv", "stars"), paths, sentiment_judge())
 
 
-def tuned_stars() -> None:
-    fitted = fitted_stars()
-    tuned = kept("tuned-stars", lambda: ms.tune(model(GPT2), fitted))
-    report("tuned-stars", GPT2, tuned, ["manifold", "vector"], sentiment_judge())
-
-
-def circle(name: str) -> None:
-    concept = getattr(ms.concepts, name)()
-    fitted = kept(name, lambda: ms.fit(model(GPT2), concept))
-    tuned = kept(f"tuned-{name}", lambda: ms.tune(model(GPT2), fitted, fluency=1.35))
-    report(name, GPT2, tuned, ["manifold", "linear"])
+def graded_stars() -> None:
+    """The tuned dial again, under the default judge, which tells two stars from one."""
+    tuned = ms.load(arguments.out / f"tuned-stars-{arguments.dtype}.safetensors")
+    report("graded-stars", GPT2, tuned, ["manifold"])
 
 
 def chat() -> None:
-    dial = kept("chat", lambda: ms.fit(model(CHAT), rated("sst5.csv", "stars")))
-    report("chat", CHAT, dial, ["manifold"], sentiment_judge())
+    line("chat", CHAT, rated("sst5.csv", "stars"), ["manifold", "vector"], sentiment_judge())
 
 
 def reading() -> None:
-    dial = kept("reading", lambda: ms.fit(model(GPT2), rated("cefr.csv", "level")))
-    report("reading", GPT2, dial, ["manifold"])
+    line("reading", GPT2, rated("cefr.csv", "level"), ["manifold", "vector"])
+
+
+def circle(name: str) -> None:
+    fitted = kept(name, lambda: ms.fit(model(GPT2), getattr(ms.concepts, name)()))
+    tuned = kept(f"tuned-{name}", lambda: ms.tune(model(GPT2), fitted, fluency=1.3))
+    report(name, GPT2, tuned, ["manifold", "linear"])
 
 
 @torch.no_grad()
@@ -147,7 +149,7 @@ def speed() -> None:
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "stars": stars,
-    "tuned-stars": tuned_stars,
+    "graded-stars": graded_stars,
     "emotions": lambda: circle("emotions"),
     "seasons": lambda: circle("seasons"),
     "chat": chat,

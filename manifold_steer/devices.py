@@ -14,6 +14,8 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from manifold_steer.errors import first_line
+
 Marked = TypeVar("Marked", bound=Callable[..., Any])
 
 _users_default: ContextVar[torch.device | None] = ContextVar("users_default", default=None)
@@ -25,9 +27,7 @@ def chosen(device: str | torch.device | None) -> torch.device:
         place = torch.device(device or _best())
         torch.empty(0, device=place)
     except (RuntimeError, AssertionError) as error:
-        raise ValueError(
-            f"The device {device!r} cannot be used: {str(error).splitlines()[0]}"
-        ) from None
+        raise ValueError(f"The device {device!r} cannot be used: {first_line(error)}") from None
     return place
 
 

@@ -13,6 +13,7 @@ import torch
 from transformers import PretrainedConfig
 
 from manifold_steer import devices
+from manifold_steer.errors import first_line
 from manifold_steer.extras import require
 from manifold_steer.running.adapter import Adapter
 from manifold_steer.running.registry import wrap
@@ -54,9 +55,7 @@ def _model(name: str, device: str, written: int | None) -> Any:
             name, dtype=dtype, device_map=device, trust_remote_code=False
         )
     except (OSError, ValueError) as error:
-        raise ValueError(
-            f"Cannot load the model {name!r}: {str(error).strip().splitlines()[0]}"
-        ) from error
+        raise ValueError(f"Cannot load the model {name!r}: {first_line(error)}") from error
 
 
 def _loader_for(config: dict[str, Any]) -> Callable[[str, str], Any] | None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+from manifold_steer.errors import first_line
 from manifold_steer.running.adapter import Adapter
 from manifold_steer.running.registry import wrap
 
@@ -33,7 +34,5 @@ def _remote(model: Any, tokenizer: Any, options: dict[str, Any]) -> Adapter:
         try:
             model = TransformersModel(model, task="text-generation")  # its config, and no weights
         except (OSError, ValueError) as error:
-            raise ValueError(
-                f"Cannot load the model {model!r}: {str(error).strip().splitlines()[0]}"
-            ) from error
+            raise ValueError(f"Cannot load the model {model!r}: {first_line(error)}") from error
     return Remote(model, tokenizer or getattr(model, "tokenizer", None), **options)

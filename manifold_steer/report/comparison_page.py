@@ -12,7 +12,7 @@ from manifold_steer.report import findings
 from manifold_steer.report.figures import shape
 from manifold_steer.report.formats import save
 from manifold_steer.report.output_figures import usual_figure
-from manifold_steer.report.page import Page, Part, Section
+from manifold_steer.report.page import Page, Part, Section, glossary
 
 _COLUMNS_IN_A_TABLE = 4
 _MAX_PROMPTS = 50
@@ -89,22 +89,14 @@ def _scores(result: Comparison) -> Section:
             cells[name.replace("_", " ")] = [_with_interval(*row) for row in figures]
     for start in range(0, cells.shape[1], _COLUMNS_IN_A_TABLE):
         parts.append(cells.iloc[:, start : start + _COLUMNS_IN_A_TABLE])
-    parts.append(_glossary({name: path.meaning for name, path in result.paths.items()}))
-    parts.append(_glossary(result.meanings))
+    parts.append(glossary({name: path.meaning for name, path in result.paths.items()}))
+    parts.append(glossary(result.meanings))
     parts += [run.route.summary for run in result.examples.values() if run.route.summary]
     return Section("Scores", parts)
 
 
 def _with_interval(mean: float, low: float, high: float) -> str:
     return "–" if pd.isna(mean) else f"{mean:.3g} ({low:.3g} to {high:.3g})"
-
-
-def _glossary(meanings: dict[str, str]) -> str:
-    return "\n".join(
-        f"{name.replace('_', ' ').capitalize()}: {meaning}{'' if meaning.endswith('?') else '.'}"
-        for name, meaning in meanings.items()
-        if meaning
-    )
 
 
 def _isometry(result: Comparison) -> Section:

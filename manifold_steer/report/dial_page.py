@@ -13,7 +13,7 @@ from manifold_steer.evaluation.dials.comparison import DialComparison
 from manifold_steer.evaluation.dials.crosstalk import Crosstalk
 from manifold_steer.manifolds.task import spell
 from manifold_steer.report import findings, formats, style
-from manifold_steer.report.page import Page, Section
+from manifold_steer.report.page import Page, Section, glossary
 
 _COLOURS = {"vector": "#8e4fb5", "prompt": "#2a9d6f"}
 _PROMPTS_SHOWN = 8
@@ -50,7 +50,7 @@ def save_crosstalk(result: Crosstalk, path: Path) -> Path:
 
     def page() -> Page:
         sections = [
-            Section("Scores", [result.table, _glossary(crosstalk.MEANINGS)]),
+            Section("Scores", [result.table, glossary(crosstalk.MEANINGS)]),
             Section("Samples", [_slider(result.samples.assign(path="both dials"), opens=False)]),
         ]
         return Page(
@@ -64,6 +64,7 @@ def _page(result: DialComparison) -> Page:
     rows = {name: row.meaning for name, row in result.rows.items()}
     opens = all(isinstance(prompt, str) for prompt in result.prompts)
     sections = [
+        findings.section(result.found, _QUESTIONS),
         Section(
             "Asked against achieved",
             [
@@ -87,8 +88,7 @@ def _page(result: DialComparison) -> Page:
                 fluency_against_effect(result),
             ],
         ),
-        Section("Scores", [result.table, _glossary(rows), _glossary(comparison.MEANINGS)]),
-        findings.section(result.found, _QUESTIONS),
+        Section("Scores", [result.table, glossary(rows), glossary(comparison.MEANINGS)]),
     ]
     title = result.manifold.name
     return Page(title=title, headline=result.verdict, setting=result.setting, sections=sections)
@@ -137,10 +137,6 @@ def fluency_against_effect(result: DialComparison) -> go.Figure:
 
 def _colour(path: str) -> str:
     return _COLOURS.get(path) or style.path_colour(path)
-
-
-def _glossary(meanings: dict[str, str]) -> str:
-    return "\n".join(f"{name}: {meaning}." for name, meaning in meanings.items())
 
 
 def _slider(samples: pd.DataFrame, opens: bool) -> Markup:

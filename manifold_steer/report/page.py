@@ -40,6 +40,15 @@ class Page:
         return path
 
 
+def glossary(meanings: dict[str, str]) -> str:
+    """A line for each name that has a meaning."""
+    return "\n".join(
+        f"{name.replace('_', ' ').capitalize()}: {meaning}{'' if meaning.endswith('?') else '.'}"
+        for name, meaning in meanings.items()
+        if meaning
+    )
+
+
 def render(part: Part) -> Markup:
     """A part as HTML. A figure needs plotly's script on the page."""
     if isinstance(part, Markup):

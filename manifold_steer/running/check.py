@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from manifold_steer.errors import first_line
 from manifold_steer.running import widening
 from manifold_steer.running.adapter import Adapter, Captured, Item, Prepare
 from manifold_steer.running.batches import is_out_of_memory
@@ -40,8 +41,7 @@ def attempt() -> Iterator[None]:
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        first_line = str(error).strip().partition("\n")[0]
-        raise ShortcutFailed(f"{type(error).__name__}: {first_line}") from error
+        raise ShortcutFailed(f"{type(error).__name__}: {first_line(error)}") from error
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from nnsight.intervention.serialization import CustomCloudPickler
 from pydantic import ValidationError
 from websocket import WebSocketException
 
+from manifold_steer.errors import first_line
 from manifold_steer.manifolds.manifold import Manifold
 from manifold_steer_adapters.remote.parcel import pack, unpack
 
@@ -36,7 +37,7 @@ def request(model: Any, job: Callable[..., Any], *arguments: Any) -> Any:
     except (OSError, ValueError, httpx.HTTPError) as error:
         raise ConnectionError(
             f"NDIF knows a model by its id on the Hugging Face Hub, and {name!r} could not be "
-            f"looked up there: {_first_line(error)}"
+            f"looked up there: {first_line(error)}"
         ) from error
     parcel = pack((job, arguments))
     try:
@@ -55,7 +56,7 @@ def request(model: Any, job: Callable[..., Any], *arguments: Any) -> Any:
 
 def _explained(message: str, name: str, host: str) -> Exception:
     """The server reports every failure as text."""
-    headline = _first_line(message)
+    headline = first_line(message)
     if "API key" in headline:  # not repeated, since it may quote the key
         return ValueError(
             f"{host} needs a valid API key. Get one at https://login.ndif.us, and set "
@@ -78,14 +79,8 @@ def _explained(message: str, name: str, host: str) -> Exception:
 
 
 def _lost(host: str, error: object) -> ConnectionError:
-    reason = (
-        "it closed the connection" if isinstance(error, ValidationError) else _first_line(error)
-    )
+    reason = "it closed the connection" if isinstance(error, ValidationError) else first_line(error)
     return ConnectionError(
         f"The NDIF server at {host} is down, or went down before it answered ({reason}). "
         "Check NDIF_HOST, or try again later."
     )
-
-
-def _first_line(error: object) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
