@@ -25,6 +25,7 @@ SENTIMENT_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 FITTED_TEXTS = 1500
 REAL_TEXTS = 200  # at each value
 SAMPLES = 25  # for each of the 8 default prompts, so 200 at each value
+MORE_SAMPLES = {"tuned-stars": 50}  # where two small gaps are set against each other
 
 
 @cache
@@ -71,7 +72,7 @@ def report(title: str, name: str, dial: ms.Manifold, paths: list[str], judge: An
         dial,
         paths=arguments.paths or paths,
         judge=judge,
-        samples=SAMPLES,
+        samples=MORE_SAMPLES.get(title, SAMPLES),
         seed=2,
     )
     levels = result.levels.to_string(index=False, float_format="{:.3f}".format)

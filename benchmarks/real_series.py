@@ -110,7 +110,9 @@ def span(values):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(LAYERS))
-    for name in parser.parse_args().models:
+    parser.add_argument("--out", help="a .csv file for the counts, which pictures.py draws")
+    arguments, counts = parser.parse_args(), {}
+    for name in arguments.models:
         model = ms.wrap(name)
         layer = LAYERS.get(name, 2 * model.depth // 3)
         sines = ms.fit(model, ms.signals.factors.phase(period=YEAR), layer)
@@ -121,12 +123,14 @@ def main():
             trends = ms.fit(model, ms.Concept.from_series(cuts[-1], YEAR, vary="trend"), layer)
             manifolds = {"sines": sines, "from_series": own}
             for way, row in timing(model, manifolds, cuts).items():
-                timings[label, way] = row
+                timings[label, way] = counts[name, label, way] = row
             for way, row in sizes(model, manifolds, trends, cuts).items():
                 amounts[label, way] = row
         print(f"\n{name}, layer {layer}. Counts are of {len(DELAYS) * len(MONTHS_CUT)} moves.")
         for table in (timings, amounts):
             print(pd.DataFrame(table).T.to_string(), end="\n\n", flush=True)
+    if arguments.out:
+        pd.DataFrame(counts).T.rename_axis(["model", "series", "way"]).to_csv(arguments.out)
     print(f"{time.process_time():.0f} s of CPU")
 
 

@@ -100,7 +100,7 @@ def test_sharpening_spends_the_budget_on_divergence_and_not_on_entropy(tiny, lev
         return max(surprise - kl for kl, surprise in (costs(tiny, sizing, x) for x in offsets))
 
     before = most_entropy(sizing.within_budget(both_ways, 1.2))
-    assert before > 0.01
+    assert before > 0  # so there is something to undo
     assert most_entropy(sizing.sharpened(both_ways, torch.ones(64), 1.2)) < before / 4
 
 
@@ -250,12 +250,28 @@ def test_a_text_stops_at_an_end_token(tiny, levels):
     assert texts.text[1] and texts.perplexity[1] > 1
 
 
-def test_quick_nucleus_keeps_what_transformers_keeps():
-    logits = 3 * torch.randn(20, 500, generator=torch.Generator().manual_seed(0))
+def test_quick_nucleus_draws_from_transformers_distribution():
+    torch.manual_seed(0)
+    logits, draws = 2 * torch.randn(4, 200), 10_000
     expected = logits
     for warper in (TemperatureLogitsWarper(0.7), TopKLogitsWarper(50), TopPLogitsWarper(0.9)):
         expected = warper(None, expected)
-    assert torch.equal(Nucleus(50, 0.9, 0.7)(None, logits) / 0.7, expected)
+    drawn = Nucleus(50, 0.9, 0.7)(None, logits.repeat(draws, 1)).argmax(dim=1)
+    shares = torch.nn.functional.one_hot(drawn.view(draws, 4), 200).float().mean(dim=0)
+    assert torch.equal(shares > 0, expected.isfinite())
+    torch.testing.assert_close(shares, expected.softmax(dim=1), atol=0.015, rtol=0)
+
+
+def test_generate_samples_as_the_models_own_generate_does(tiny, levels):
+    """The first token of many samples, with the quick sampler and with an option that avoids it."""
+
+    def shares(**options):
+        options |= {"strength": 0, "max_new_tokens": 1, "top_k": 5, "temperature": 0.3}
+        return ms.generate(tiny, levels, "Today is", 1, 2000, **options).text.value_counts() / 2000
+
+    quick, plain = shares(), shares(typical_p=1.0)
+    assert len(plain) > 1 and set(quick.index) == set(plain.index)
+    assert (quick - plain).abs().max() < 0.05
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Top-p sampling without sorting the vocabulary."""
+"""Top-p sampling that looks at only the likeliest tokens."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,13 +7,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Any other option might act on the sampling, and is left to transformers.
+_KNOWN_OPTIONS = {
+    "do_sample",
+    "top_k",
+    "top_p",
+    "temperature",
+    "max_new_tokens",
+    "min_new_tokens",
+    "eos_token_id",
+    "repetition_penalty",
+}
+
 
 @dataclass(frozen=True)
 class Nucleus:
-    """A logits processor that keeps the tokens that `top_k` and then `top_p` would.
+    """A logits processor that draws a token as `top_k` and then `top_p` would, and marks it.
 
-    Transformers sorts all of the logits for `top_p`, although `top_k` has left only a few. On a
-    CPU that takes as long as a small model's forward pass.
+    Transformers sorts the whole vocabulary and draws a number for each token of it, although
+    `top_k` has left only a few. On a CPU that takes as long as a small model's forward pass.
     """
 
     top_k: int
@@ -24,15 +36,16 @@ class Nucleus:
         best, tokens = logits.topk(min(self.top_k, logits.shape[-1]))
         probabilities = (best / self.temperature).softmax(dim=-1)
         is_beyond = probabilities.cumsum(dim=-1) - probabilities >= self.top_p
-        kept = best.masked_fill(is_beyond, -torch.inf)
-        return torch.full_like(logits, -torch.inf).scatter(-1, tokens, kept)
+        drawn = probabilities.masked_fill(is_beyond, 0).multinomial(1)
+        return torch.zeros_like(logits).scatter_(-1, tokens.gather(-1, drawn), 1.0)
 
 
 def with_quick_nucleus(options: Mapping[str, Any]) -> dict[str, Any]:
     """Options of `generate` that sample from the same distribution as these."""
     top_k, top_p, temperature = (options.get(x) for x in ("top_k", "top_p", "temperature"))
-    is_plain = options.get("do_sample") and not {"logits_processor", "num_beams"} & set(options)
+    is_plain = options.get("do_sample") and set(options) <= _KNOWN_OPTIONS
     if not (is_plain and top_k and top_p and temperature and 0 < top_p < 1):
         return dict(options)
-    nucleus = Nucleus(top_k, top_p, temperature)
-    return {**options, "top_k": 0, "top_p": 1.0, "logits_processor": [nucleus]}
+    # These are the defaults, at which transformers does not warn that greedy search ignores them.
+    greedy = {"do_sample": False, "num_beams": 1, "temperature": 1.0, "top_k": 50, "top_p": 1.0}
+    return {**options, **greedy, "logits_processor": [Nucleus(top_k, top_p, temperature)]}
