@@ -1,4 +1,4 @@
-"""The figures of docs/encoders.md. Name the parts to run: months, whisper or speed."""
+"""Figures for docs/results.md. Name the parts to run: months, whisper or speed."""
 
 import sys
 import time

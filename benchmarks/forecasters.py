@@ -1,4 +1,4 @@
-"""Steer real forecasters on synthetic series, and print the tables of docs/forecasters.md.
+"""Steer real forecasters on synthetic series, and print tables for docs/results.md.
 
 python benchmarks/forecasters.py [MODEL ...] [--parts following writes] [--layer N]
 """

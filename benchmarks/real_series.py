@@ -1,4 +1,4 @@
-"""Move three real monthly series, and print the tables of docs/forecasters.md.
+"""Move three real monthly series, and print tables for docs/results.md.
 
     python benchmarks/real_series.py [MODEL ...]
 

@@ -1,4 +1,4 @@
-"""Every figure in docs/world.md: python benchmarks/world.py [SECTION ...]
+"""The world model's figures in docs/results.md: python benchmarks/world.py [SECTION ...]
 
 The sections are the functions in `SECTIONS`. Models that are not in the cache are trained first, so
 with an empty XDG_CACHE_HOME, `command` times a first run.

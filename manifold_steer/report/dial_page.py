@@ -21,7 +21,8 @@ _QUESTIONS = {
     "task": (
         "Can the judge tell the values apart?",
         "It should take real held-out texts for their own value far more often than a guess "
-        "would. If not, its scores of the samples say nothing.",
+        "would, or its score should follow their level. If not, its scores of the samples say "
+        "nothing.",
     ),
     "order": (
         "Is the order the model's own?",

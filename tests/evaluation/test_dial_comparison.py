@@ -49,6 +49,23 @@ def test_the_manifolds_row_is_what_generate_writes(tiny, levels):
     assert sorted(compared[columns].values.tolist()) == sorted(generated[columns].values.tolist())
 
 
+def test_a_judge_that_follows_the_level_need_not_name_it(tiny):
+    texts = [f"Today is {number}" for number in range(300)]
+    levels = [number % 10 for number in range(300)]
+    dial = ms.fit(tiny, ms.Concept.from_texts(texts, levels, held_out=0.8), layer=1)
+    noise = 3.5 * torch.randn(300, generator=torch.Generator().manual_seed(0))
+    scores = dict(zip(texts, (torch.tensor(levels) + noise).tolist(), strict=True))
+
+    def noisy(texts):
+        return [scores.get(text, 0.0) for text in texts]
+
+    options = {"paths": "manifold", "judge": noisy, "samples": 1, "generation": SHORT}
+    task = ms.compare(tiny, dial, PROMPTS, **options).findings.loc["task"]
+    real = pd.DataFrame([(scores[text], level) for text, level in dial.held_out])
+    assert task.status == "holds" and task.figure < 0.28  # which accuracy alone would need
+    assert f"at {real.corr()[0][1]:.2f}" in task.sentence
+
+
 def test_a_judge_that_sees_nothing_gives_no_claim(tiny, levels):
     def blind(texts):
         return [0.5] * len(texts)
@@ -142,13 +159,8 @@ def test_a_sentiment_dial_moves_a_real_model(pretrained):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="47% of 800 are, since GPT-2 shows seasons faintly"
-)
 def test_seven_in_ten_samples_are_judged_as_the_season_asked_for(pretrained):
     model = pretrained("gpt2")
-    seasons = ms.fit(model, ms.concepts.seasons(), fluency=1.4)
-    result = ms.compare(
-        model, seasons, paths="manifold", samples=3, generation={"max_new_tokens": 18}
-    )
-    assert result.table.loc["manifold", "as_asked"] >= 0.7
+    seasons = ms.tune(model, ms.fit(model, ms.concepts.seasons()), fluency=1.3)
+    scores = ms.compare(model, seasons, paths="manifold", samples=12).table.loc["manifold"]
+    assert scores["as_asked"] >= 0.7 and scores["perplexity"] <= 1.5

@@ -87,4 +87,4 @@ def traffic(client, monkeypatch):
     monkeypatch.setattr(RemoteBackend, "send", sending)
     monkeypatch.setattr(RemoteBackend, "finalize", receiving)
     yield seen
-    print(seen)  # docs/remote.md quotes these; pytest's -rP shows them
+    print(seen)  # docs/results.md quotes these; pytest's -rP shows them

@@ -85,7 +85,7 @@ def test_every_row_of_compare_matches(trusted, remote, traffic, gpt2, months):
 
 def test_scan_matches(trusted, remote, traffic, gpt2):
     ours, theirs = (ms.scan(m, ms.concepts.weekdays(), layers=[1, 10]) for m in (remote, gpt2))
-    assert traffic.requests == 3 + 2
+    assert traffic.requests == 1 + 2
     assert ours.layer == theirs.layer
     close(*(torch.tensor(s.table.iloc[:, :3].values) for s in (ours, theirs)), 1e-3)
 

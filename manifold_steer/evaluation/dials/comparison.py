@@ -23,6 +23,8 @@ from manifold_steer.results import Result
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+_LEAST_CORRELATION = 0.5
+
 MEANINGS = {
     "gap": "from the samples' mean score to that of real held-out texts; lower is better",
     "as_asked": "the share of samples that the judge takes for the value asked for",
@@ -152,15 +154,18 @@ class DialComparison(Result):
         ]
 
     def _judge_is_able(self) -> Finding:
-        accuracy, chance = self.reference.accuracy, 1 / len(self.manifold.values)
-        if short := shortfall(accuracy, chance, self.reference.texts):
-            sentence = f"The judge cannot tell the values apart in real held-out texts ({short})."
-            return Finding("task", "fails", accuracy, sentence)
+        """On a line, a judge may often miss by one level, and still measure the level well."""
+        real, chance = self.reference, 1 / len(self.manifold.values)
+        figures = f"{real.accuracy:.0%} right, where chance is {chance:.0%}"
+        if not math.isnan(real.correlation):
+            figures += f"; its scores correlate with the values at {real.correlation:.2f}"
+        follows = abs(real.correlation) >= max(_LEAST_CORRELATION, 3 / math.sqrt(real.texts))
+        is_able = follows or not shortfall(real.accuracy, chance, real.texts)
         sentence = (
-            "The judge tells the values apart in real held-out texts "
-            f"({accuracy:.0%} right, where chance is {chance:.0%})."
+            f"The judge {'tells' if is_able else 'cannot tell'} the values apart in "
+            f"{real.texts:,} real held-out texts ({figures})."
         )
-        return Finding("task", "holds", accuracy, sentence)
+        return Finding("task", "holds" if is_able else "fails", real.accuracy, sentence)
 
     def _errors(self) -> Errors:
         """With few values, each one's samples are cut into folds, which are independent."""

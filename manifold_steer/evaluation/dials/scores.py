@@ -1,5 +1,6 @@
 """Judged samples, and how near they come to real texts."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -22,11 +23,13 @@ class Reference:
         means: `[value, column]`, the mean score at each value.
         accuracy: the share that it takes for their own value, as a mean over the values.
         texts: how many there were.
+        correlation: of a text's score with its coordinate, on a line. Elsewhere it is NaN.
     """
 
     means: Tensor
     accuracy: float
     texts: int
+    correlation: float
 
     @classmethod
     def of(cls, manifold: Manifold, judge: Judge) -> "Reference":
@@ -44,7 +47,11 @@ class Reference:
         means = sums.index_add(0, nodes, judged.scores) / counts[:, None]
         is_right = taken_for(judged, means) == nodes
         accuracy = (nodes[is_right].bincount(minlength=len(counts)) / counts).mean()
-        return cls(means, float(accuracy), len(nodes))
+        correlation = math.nan
+        if space.domain.kinds == ("line",) and judged.scores.shape[1] == 1:
+            both = torch.cat([judged.scores, space.coordinates[nodes]], dim=1)
+            correlation = float(both.T.corrcoef()[0, 1])
+        return cls(means, float(accuracy), len(nodes), correlation)
 
 
 def taken_for(judged: Judgements, real_means: Tensor) -> Tensor:
