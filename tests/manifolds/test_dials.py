@@ -274,6 +274,13 @@ def test_generate_samples_as_the_models_own_generate_does(tiny, levels):
     assert (quick - plain).abs().max() < 0.05
 
 
+def test_the_models_own_sampling_settings_hold(tiny, levels, monkeypatch):
+    with pytest.raises(ValueError, match="temperature"):
+        ms.generate(tiny, levels, "Today is", 1, temperature=-1.0)
+    monkeypatch.setattr(tiny.model.generation_config, "min_p", 0.9999)
+    assert ms.generate(tiny, levels, "Today is", 1, 32, max_new_tokens=1).text.nunique() == 1
+
+
 @pytest.mark.parametrize(
     ("concept", "to"),
     [

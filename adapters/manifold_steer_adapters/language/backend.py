@@ -75,7 +75,9 @@ class Backend(ABC):
         settings = getattr(self.module, "generation_config", None)
         usual = getattr(settings, "eos_token_id", None)
         ends = options.get("eos_token_id", self.tokenizer.eos_token_id if usual is None else usual)
-        return set() if ends is None else set(torch.as_tensor(ends).flatten().tolist())
+        return (
+            set() if ends is None else set(torch.as_tensor(ends, device="cpu").flatten().tolist())
+        )
 
     def tokenise(self, texts: list[str]) -> list[list[int]]:
         """The ids that this library would make."""

@@ -10,6 +10,7 @@ from manifold_steer.running import check, widening
 from manifold_steer.running.adapter import Captured, Item
 from manifold_steer.running.batches import in_batches, is_out_of_memory
 from manifold_steer.running.intervention import Intervention
+from manifold_steer.running.readout import joined
 from manifold_steer.running.site import Site
 from manifold_steer_adapters.language import passes
 from manifold_steer_adapters.language.answers import AnswerTree
@@ -39,7 +40,7 @@ class Capture:
         self.items, self.sites, self.tree, self.intervention = items, sites, tree, intervention
 
     def batches(self) -> Iterator[Captured]:
-        """The longest rows go first, since the first batch is the one that is checked."""
+        """The hardest rows go first, since the first batch is the one that is checked."""
         items, tree = self.items, self.tree
         nodes = len(tree.nodes) if tree else 1
         if self.intervention or nodes > 1:
@@ -57,12 +58,17 @@ class Capture:
     def _may_pack(self) -> bool:
         """Half precision is checked by running a few prompts again, which would not be packed."""
         is_float32 = self.backend.embedding.dtype == torch.float32
-        is_plain = not self.intervention and not widening.autocast_devices()
+        is_plain = not self.intervention and not widening.can_widen(self.backend.module)
         return self.backend.takes_layouts and is_float32 and is_plain
 
     def _packed(self, rows: Sequence[Row]) -> Iterator[Captured]:
+        """A mask goes wrong first in the longest prompt, or at the end of the fullest row."""
+        longest = max(rows, key=lambda row: max(self.items[index].size for index in row.indices))
+        fullest = max((row for row in rows if len(row.indices) > 1), key=lambda row: row.length)
+        hardest = [fullest] if longest is fullest else [longest, fullest]
         try:
-            yield from self._in_batches(rows, is_masked=True)
+            yield _joined([self._masked([row]) for row in hardest])
+            yield from self._in_batches([x for x in rows if x not in hardest], is_masked=True)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -76,7 +82,7 @@ class Capture:
         nodes = len(self.tree.nodes) if self.tree else 0
 
         def work(bucket: list[Row], part: slice) -> Captured:
-            return read(bucket[part][::-1])  # so that the last prompt is the one packed deepest
+            return read(bucket[part])
 
         for bucket in passes.by_length(rows):
             reads = nodes * max(len(row.indices) for row in bucket)
@@ -115,3 +121,13 @@ class Capture:
             last_tokens = torch.tensor([item.size - 1 for item in chosen])
             log_probs = backend.log_probs(ids, (row_of[:, None], last_tokens[:, None]))
         return Captured(indices, recording.activations, tree.outputs(log_probs))
+
+
+def _joined(batches: Sequence[Captured]) -> Captured:
+    by_site = zip(*(batch.activations for batch in batches), strict=True)
+    return Captured(
+        [row for batch in batches for row in batch.rows],
+        [torch.cat(parts) for parts in by_site],
+        joined([batch.outputs for batch in batches], dim=0),
+        took_shortcut=True,
+    )

@@ -158,7 +158,7 @@ class HuggingFace(Backend):
         return self.module.generate(
             input_ids=ids.to(device),
             attention_mask=mask.to(device),
-            **(with_quick_nucleus(options) | filling),
+            **(with_quick_nucleus(options, self.module.generation_config.to_diff_dict()) | filling),
         )
 
     def new_cache(self, rows: int) -> Any:

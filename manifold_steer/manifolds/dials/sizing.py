@@ -14,6 +14,7 @@ from manifold_steer.manifolds.dials.reader import Reader
 from manifold_steer.manifolds.part import Part
 from manifold_steer.running import scope
 from manifold_steer.running.adapter import Adapter, Item
+from manifold_steer.running.batches import in_batches
 from manifold_steer.running.capturing import capture
 from manifold_steer.running.intervention import Intervention
 from manifold_steer.running.language import SAMPLING, followed_by
@@ -94,14 +95,21 @@ class Sizing:
 
     def _undoing_entropy(self, offset: Tensor, units: Tensor) -> Tensor:
         offset = offset.clone().requires_grad_()
+        contexts = self._contexts
+        tokens = torch.tensor([item.size - item.start for item in contexts])
+
+        def share_of_rise(rows: slice) -> tuple[Tensor, Tensor]:
+            drift = self.language.drift(contexts[rows], [adding(self.parts, offset[None])])
+            rise = (drift.surprise - drift.divergence)[0] * tokens[rows].sum() / tokens.sum()
+            return rise.detach(), torch.autograd.grad(rise, offset)[0]
+
+        cost = self.language.cost(max(item.size for item in contexts), gradients=True)
         with scope.fresh(), torch.enable_grad():
-            drift = self.language.drift(self._contexts, [adding(self.parts, offset[None])])
-            rise = (drift.surprise - drift.divergence)[0]
-            (gradient,) = torch.autograd.grad(rise, offset)
+            batches = list(in_batches(self.adapter, len(contexts), share_of_rise, cost=cost))
+        rise = torch.stack([rise for _, (rise, _) in batches]).sum()
+        gradient = torch.stack([gradient for _, (_, gradient) in batches]).sum(dim=0)
         direction = units.square() * gradient
-        return (-rise.detach().clamp_min(0) * direction / (direction @ gradient)).nan_to_num(
-            0, 0, 0
-        )
+        return (-rise.clamp_min(0) * direction / (direction @ gradient)).nan_to_num(0, 0, 0)
 
     def calibrated(
         self, offsets: Tensor, places: Tensor, reader: Reader, *, fluency: float, samples: int

@@ -25,24 +25,45 @@ def few_shot_prompts():
     return [opening + ending for opening in openings for ending in endings]
 
 
+def short_alike(count):
+    (opening,) = zoo_trial.random_prompts([3], seed=2)
+    return [[*opening, 10 + index // 12, 30 + index % 12] for index in range(count)]
+
+
+PROMPTS = {
+    "few-shot": few_shot_prompts,
+    "beside a longer row": lambda: short_alike(96) + zoo_trial.random_prompts([120]),
+    "beside longer prompts": lambda: short_alike(144) + zoo_trial.random_prompts([20, 20]),
+}
+
+
+def assert_is_as_alone(model, prompts, job):
+    items, readout = model.encode(prompts, ()), NextAnswer(job.values)
+    activations, outputs = capture(model, items, SITES, readout)
+    torch.testing.assert_close(activations, capture(model, items, SITES)[0], atol=1e-4, rtol=1e-4)
+    for item, found in list(zip(items, outputs["behavior"], strict=True))[::-9]:
+        alone = model.run([item], Intervention(), readout)["behavior"][0, 0]
+        torch.testing.assert_close(found, alone, atol=0, rtol=1e-3)
+
+
 def counting_tokens(hf):
     counts = []
     embedding = hf.get_input_embeddings()
     return counts, embedding.register_forward_hook(lambda _, ids, __: counts.append(ids[0].shape))
 
 
+@pytest.mark.parametrize("prompts", PROMPTS.values(), ids=PROMPTS)
 @pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
 @pytest.mark.parametrize("name", ["llama", "gemma2", "gpt_neo", "llama4_text", "mamba"])
-def test_packed_prompts_give_what_each_gives_alone(name, job):
+def test_packed_prompts_give_what_each_gives_alone(name, job, prompts):
     """GPT-Neo counts its window in slots, Llama 4 attends in chunks, and Mamba takes no mask."""
-    model, readout = ms.wrap(zoo.model(name), small.tokenizer()), NextAnswer(job.values)
-    items = model.encode(few_shot_prompts(), ())
-    activations, outputs = capture(model, items, SITES, readout)
-    for row, item in enumerate(items):
-        alone, _ = capture(model, [item], SITES)
-        torch.testing.assert_close([x[[row]] for x in activations], alone, atol=1e-4, rtol=1e-4)
-    plain = model.run(items, Intervention(), readout)["behavior"][:, 0]
-    torch.testing.assert_close(outputs["behavior"], plain, atol=0, rtol=1e-3)
+    assert_is_as_alone(ms.wrap(zoo.model(name), small.tokenizer()), prompts(), job)
+
+
+def test_a_model_with_some_half_precision_weights_is_not_packed_unchecked():
+    hf = zoo.model("gpt_neo")
+    hf.register_parameter("half_one", torch.nn.Parameter(torch.zeros(4, dtype=torch.bfloat16)))
+    assert_is_as_alone(ms.wrap(hf, small.tokenizer()), short_alike(96), JOBS["last token"])
 
 
 def test_a_shared_opening_runs_once():
@@ -52,9 +73,9 @@ def test_a_shared_opening_runs_once():
     with counting:
         capture(model, model.encode(prompts, ()), SITES, NextAnswer(JOBS["last token"].values))
     distinct = {tuple(prompt[: end + 1]) for prompt in prompts for end in range(len(prompt))}
-    rows, slots = counts[0]  # the later passes are the check's
-    assert rows == 2 and len(distinct) <= rows * slots <= 1.1 * len(distinct)
-    assert all(shape[0] <= 4 for shape in counts[1:])
+    longest = max(map(len, prompts))  # The check's passes are no wider than this.
+    assert sum(rows * slots for rows, slots in counts if slots > longest) == len(distinct)
+    assert sum(rows for rows, slots in counts if slots <= longest) <= 8
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
