@@ -60,6 +60,11 @@ class Recurrent(Module):
             raise ValueError(f"A recurrent model takes no {', '.join(unknown)}.")
         if not callable(decoder):
             raise ValueError(f"decoder must be a module or a function, not {decoder!r:.60}.")
+        if isinstance(cell, nn.RNNBase) and update is None:
+            raise ValueError(
+                f"A cell takes one step, as nn.GRUCell does, and nn.{type(cell).__name__} takes a "
+                "whole sequence. Wrap it in a module that takes one step and returns its state."
+            )
         self.encoder = _own_part(module, "encoder", encoder)
         self.cell = _own_part(module, "cell", cell)
         self.decoder = decoder

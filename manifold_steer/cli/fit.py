@@ -1,5 +1,6 @@
 """`manifold-steer fit`."""
 
+import sys
 from pathlib import Path
 
 import manifold_steer as ms
@@ -24,4 +25,7 @@ def fit(
     """
     path = job.output(out, ".safetensors")
     concept = job.load_concept()
-    show_and_save(ms.fit(job.load_model(), concept, one_or_several(layer), rank), path)
+    manifold = ms.fit(job.load_model(), concept, one_or_several(layer), rank)
+    if shortfall := manifold.task.shortfall:
+        print(f"{shortfall} So this manifold is unlikely to steer.", file=sys.stderr)
+    show_and_save(manifold, path)

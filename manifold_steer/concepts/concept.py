@@ -529,6 +529,11 @@ def _discrete_space(
 
 
 def _checked_examples(examples: Iterable[Example]) -> list[Example]:
+    if isinstance(examples, int | float):
+        raise ValueError(
+            f"Expected a list of (input, value) pairs, not {examples!r}. To have some held out "
+            "for you, use Concept.from_groups or Concept.from_texts."
+        )
     checked = []
     for example in examples:
         if not isinstance(example, tuple | list) or len(example) != 2:

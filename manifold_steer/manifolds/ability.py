@@ -30,7 +30,9 @@ def shortfall(
     if concept_mass is not None and concept_mass < LEAST_CONCEPT_MASS:
         figures += f", and the answers get only {concept_mass:.0%} of its probability"
         if not suspect:
-            figures += "; for a concept that whole texts show, use Concept.from_texts"
+            figures += (
+                "; for a concept that whole texts show, use Concept.from_texts, or --kind texts"
+            )
     elif lead > LEAST_LEAD * (1 - chance):
         if lead >= 3 * standard_error:
             return None

@@ -352,9 +352,10 @@ class Manifold(Result):
 
     def __repr__(self) -> str:
         model = f" of {self.provenance.facts['model']}" if self.provenance else ""
+        on_shape = f"values on a {' × '.join(self.space.domain.kinds)}"
         parts = [
             f"{self.name!r} at layer {self.layer}{model}",
-            f"{len(self.values)} values on a {' × '.join(self.space.domain.kinds)}",
+            f"{len(self.values)} {'categories' if self.space.categorical else on_shape}",
             f"rank {self.subspace.rank}",
             str(self.task),
         ]

@@ -228,7 +228,10 @@ def _value_column(table: pd.DataFrame, column: Hashable | None) -> Hashable:
         and any(numerals.is_number(_UNIT.sub("", str(cell))) for cell in cells.dropna()[:200])
     ]
     if len(candidates) != 1:
-        raise ValueError(f"say which column holds the series. It has {list(table.columns)}.")
+        raise ValueError(
+            "say which column holds the series, as in ms.signals.as_series(source, column). "
+            f"It has {list(table.columns)}."
+        )
     return _named(table, candidates[0])
 
 

@@ -28,6 +28,7 @@ def elsewhere(tmp_path, monkeypatch):
 def test_fit_then_compare_a_concept_from_a_file(folder, tmp_path, capsys):
     main(["fit", "--model", folder, "--concept", "sizes.yaml", "--layer", "-2", "--device", "cpu"])
     assert ms.load("sizes.safetensors").layer == 1
+    assert "--kind texts" in capsys.readouterr().err  # since a random model cannot do the task
     main(
         [
             "compare",

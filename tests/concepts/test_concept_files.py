@@ -358,3 +358,8 @@ ALIASES = "notes:\n- &a0 [x]\n" + "".join(f"- &a{i + 1} [{f'*a{i},' * 9}]\n" for
 def test_an_unclear_file_names_the_cause(tmp_path, name, text, message):
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
         read(tmp_path, name, text)
+
+
+def test_a_share_is_not_taken_for_held_out_pairs():
+    with pytest.raises(ValueError, match="To have some held out"):
+        ms.Concept([("a", 1), ("b", 2)], held_out=0.2)

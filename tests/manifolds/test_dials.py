@@ -354,3 +354,8 @@ def test_a_built_in_has_as_many_different_texts_at_each_value(name):
     assert len(set(texts)) == len(texts)
     assert len({labels.count(value) for value in concept.values}) == 1
     assert {label for _, label in concept.held_out} == set(concept.values)
+
+
+def test_categories_are_not_described_as_a_plane(tiny):
+    concept = dials.repeating(["night", "early", "court"], domain="categories")
+    assert "3 categories" in repr(ms.fit(tiny, concept, layer=1))

@@ -310,3 +310,9 @@ def test_the_command_writes_the_page(tmp_path, capsys):
     main(["world", "--out", str(tmp_path / "world.html")])
     assert "The manifold beat the straight line" in capsys.readouterr().out
     assert '"sliders"' in (tmp_path / "world.html").read_text()
+
+
+def test_a_whole_recurrent_layer_is_refused_as_a_cell():
+    model = torch.nn.ModuleDict({"e": torch.nn.Linear(3, 4), "c": torch.nn.GRU(4, 3)})
+    with pytest.raises(ValueError, match="takes a whole sequence"):
+        ms.wrap(model, encoder=model.e, cell=model.c, decoder=lambda state: state)
