@@ -27,6 +27,7 @@ def generate(
     samples: int = 1,
     tokens: int = 24,
     strength: float = 1.0,
+    tune: bool = False,
     judge: bool = False,
     seed: int = 0,
     save: Path | None = None,
@@ -43,6 +44,7 @@ def generate(
         samples: How many texts to write for each prompt and value.
         tokens: The most new tokens in a text.
         strength: Multiplies the write.
+        tune: Tune the dial first, which takes a few times as long as the fit. Seasons need it.
         judge: Score each text with a small sentence encoder, fitted on the concept's texts.
         seed: Of the sampling.
         save: A .safetensors file for the fitted manifold. Give it as the concept next time.
@@ -61,6 +63,7 @@ def generate(
     asked = [*(prompt or []), *(_lines(prompts) if prompts else [])]
 
     if job.concept.lower().endswith(_SAVED):
+        concept = None
         manifold = ms.load(job.concept)
         targets = _targets(to, manifold.space)
         model = job.load_model()
@@ -71,6 +74,8 @@ def generate(
         targets = _targets(to, concept.nodes()[0])
         model = job.load_model()
         manifold = ms.fit(model, concept)
+    if tune:
+        manifold = ms.tune(model, manifold, None if manifold.dial else concept)
     if save:
         manifold.save(save)
 

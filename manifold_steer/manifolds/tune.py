@@ -73,7 +73,8 @@ def tune(
         seed: chooses the batches and the places that they are steered to.
 
     Returns:
-        A new manifold. Its `.tuning` has the penalty, and the error before and after.
+        A new manifold. Its `.tuning` has `error_before` and `error_after`, on the inputs that were
+        kept aside, and the `penalty` that won or, for texts, the `steps` taken.
 
     Example:
         >>> tuned = ms.tune("gpt2", months, ms.concepts.months())

@@ -28,6 +28,23 @@ def test_it_fits_a_file_and_writes_what_the_library_does(tmp_path, monkeypatch, 
     assert pd.read_csv("texts.csv").perplexity.tolist() == pytest.approx(list(expected.perplexity))
 
 
+def test_it_tunes_a_saved_dial_before_it_writes(tmp_path):
+    model = small.saved(tmp_path / "model")
+    fitted = ms.fit(model, dials.levels(), layer=[0, 1]).save(tmp_path / "fitted.safetensors")
+    saved = tmp_path / "tuned.safetensors"
+    main(["generate", model, str(fitted), "--tune", "--tokens", "2", "--save", str(saved)])
+    tuning = ms.load(saved).tuning
+    assert tuning["error_after"] < tuning["error_before"]
+
+
+@pytest.mark.slow
+def test_it_tunes_a_next_word_concept_on_its_own_prompts(tmp_path):
+    saved = tmp_path / "tuned.safetensors"
+    main(["generate", "distilgpt2", "weekdays", "--tune", "--tokens", "2", "--save", str(saved)])
+    tuning = ms.load(saved).tuning
+    assert tuning["error_after"] < tuning["error_before"]
+
+
 def test_a_misspelt_value_is_refused_before_any_model_loads(capsys):
     with pytest.raises(SystemExit) as stopped:
         main(["generate", "no-such-model", "seasons", "--to", "wintr"])

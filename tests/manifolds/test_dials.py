@@ -305,7 +305,7 @@ def test_a_saved_dial_writes_the_same_and_can_be_tuned(tiny, levels, tmp_path):
 
     weights = [weight.clone() for weight in tiny.model.parameters()]
     tuned = ms.tune(tiny, loaded)
-    assert tuned.tuning["after"] < tuned.tuning["before"]
+    assert tuned.tuning["error_after"] < tuned.tuning["error_before"]
     assert torch.cosine_similarity(tuned.dial.offsets, levels.dial.offsets).max() < 0.999
     for before, after in zip(weights, tiny.model.parameters(), strict=True):
         assert torch.equal(before, after) and after.grad is None

@@ -82,7 +82,7 @@ def tune_dial(
     return replace(
         manifold,
         dial=replace(manifold.dial, offsets=offsets, fluency=fluency),
-        tuning={"steps": steps, "before": losses[0], "after": losses[1]},
+        tuning={"steps": steps, "error_before": losses[0], "error_after": losses[1]},
     )
 
 
