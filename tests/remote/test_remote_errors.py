@@ -101,8 +101,8 @@ def test_a_server_that_dies_half_way(client, remote, months, second_api, monkeyp
 
 def test_out_of_memory_and_its_remedy(traffic, published):
     folder, values = published("gemma2"), ["A", "B", "C"]
-    # In one batch, these are more tokens than cpu.py allows.
-    examples = [(f"{i} {'a ' * 80}{v}", v) for v in values for i in range(20)]
+    # In one batch, these are more tokens than cpu.py allows. They begin unalike, so none is shared.
+    examples = [(f"{v} {i} {'a ' * 80}{v}", v) for v in values for i in range(20)]
     concept = ms.Concept(examples, values)
     with pytest.raises(RuntimeError, match=r"ran out of memory.*memory="):
         ms.fit(ms.wrap(folder, remote=True), concept, layer=1)
