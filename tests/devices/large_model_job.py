@@ -22,8 +22,10 @@ def answers(model):
     model.get_input_embeddings().register_forward_pre_hook(
         lambda _, args: tokens.append(args[0].numel())
     )
-    days = ms.fit(model, ms.concepts.weekdays(), layer=1, rank=6)
+    # Half of the letters is still enough to be packed, as all of them are. Half of the days is not.
+    letters = ms.fit(model, ms.concepts.letters(), layer=1, rank=6)
     fitted_tokens = sum(tokens)
+    days = ms.fit(model, ms.concepts.weekdays(), layer=1, rank=6)
     run = ms.steer(model, days, PROMPTS, "Monday", "Friday", waypoints=6)
     pullback = ms.Pullback(targets=3, controls=3, steps=2)
     bent = ms.steer(model, days, PROMPTS, "Monday", "Friday", pullback, waypoints=3)
@@ -38,6 +40,7 @@ def answers(model):
         "fitted tokens": fitted_tokens,
         "answers": {
             "fit": days.centroids,
+            "larger fit": letters.centroids,
             "steer": run.probs.log(),
             "pullback": bent.probs.log(),
             "compare": torch.tensor(comparison.table[comparison.judged_by].to_numpy()),
