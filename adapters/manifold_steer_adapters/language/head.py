@@ -84,7 +84,7 @@ class TiledReadout:
         weight, bias, tokens = self._head.weight, self._head.bias, self._tree.tokens
         flat = rearrange(final, "... width -> (...) width")
         if torch.backends.mkldnn.is_available() and not flat.requires_grad:
-            # On AMD's processors, oneDNN multiplies twice as fast as torch's usual library.
+            # On AMD's processors, oneDNN multiplies up to twice as fast as torch's usual library.
             flat = flat.to_mkldnn()
 
         # Every logit comes from this one product, so that its rounding cancels in a probability.
