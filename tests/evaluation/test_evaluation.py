@@ -113,6 +113,11 @@ def test_a_random_language_model_gets_no_claim(tiny, days):
     assert not result.claims_geometry and "does not do this task" in result.verdict
 
 
+def test_no_write_has_no_side_effects_where_logits_are_large(gpt2, months):
+    result = ms.compare(gpt2, months, pairs=2, waypoints=2, paths=["manifold", "unsteered"])
+    assert result.table.loc["unsteered", "side_effects"] < 1e-4
+
+
 def test_side_effects_are_the_divergence_over_other_tokens(tiny, days):
     prompt, tokenizer = "Today is", tiny.tokenizer
     result = ms.compare(tiny, days, [prompt], pairs=[(0, 3)], waypoints=2, paths=["manifold"])

@@ -115,7 +115,9 @@ class SideEffects:
         device, first_columns = natural_log_probs.device, tree.edge_columns[tree.edge_nodes == 0]
         self._first_columns = first_columns.to(device)
         first_tokens = tree.tokens[first_columns].to(device)
-        self.natural = natural_log_probs.index_fill(1, first_tokens, -torch.inf).softmax(dim=1)
+        natural = natural_log_probs.index_fill(1, first_tokens, -torch.inf).softmax(dim=1)
+        # A softmax over a whole vocabulary can sum to 1 + 1e-5, which large logits would magnify.
+        self.natural = natural / natural.sum(dim=1, keepdim=True)
         self._entropy = torch.special.entr(self.natural).sum(dim=1, keepdim=True)
 
     def __call__(self, log_probs: Tensor, mean_log_prob: Tensor) -> Tensor:
